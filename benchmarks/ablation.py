@@ -12,7 +12,7 @@ from pathlib import Path
 
 from timer import machine, record, time_side_by_side
 
-from skysift import Detector, catalog
+from skysift import Detector
 from skysift.datasets import Dataset, load_dataset
 from skysift.evaluation import Evaluation, Rules, detect_all
 from skysift.export.checked import Exporter
@@ -21,6 +21,7 @@ from skysift.training.presets import PRESETS, SECOND_PAPERS_RECIPE, Preset
 from skysift.training.process import tune_process
 from skysift.training.state import STATE_FILE
 from skysift.training.team import Team
+from skysift.zoo import catalog
 
 FINAL, UAV = PRESETS["yolov3-aux-cbam-asff"], PRESETS["yolov3-uav"]
 SECOND_SEED = "-second-seed"

@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 from timer import machine, record, time_side_by_side
 
-from skysift.boxes import to_corners
 from skysift.cli import main as skysift
-from skysift.datasets import Dataset, Scene, dota
+from skysift.core.boxes import to_corners
+from skysift.datasets import Dataset, LabelledImage
+from skysift.datasets.formats import dota
 from skysift.evaluation import Evaluation, Results, write_submission
 
 CLASSES = tuple(f"class-{number}" for number in range(15))
@@ -25,7 +26,7 @@ def random_case(objects: int, detections: int, scenes: int) -> tuple[Dataset, Re
     class_ids, difficult = rng.integers(len(CLASSES), size=objects), rng.random(objects) < 0.05
     corners, names = to_corners(boxes), np.array(CLASSES)[class_ids]
     columns = (corners, names, difficult)
-    labelled = [Scene(Path(f"P{i}.png"), *(column[i::scenes] for column in columns)) for i in range(scenes)]
+    labelled = [LabelledImage(Path(f"P{i}.png"), *(column[i::scenes] for column in columns)) for i in range(scenes)]
 
     targets = rng.integers(objects, size=detections)
     found = boxes[targets] + rng.normal(0, (2, 2, 2, 1, 0.05), (detections, 5))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from timer import machine, record
 
-from skysift import Detector, catalog
+from skysift import Detector
 from skysift.datasets import load_dataset
 from skysift.evaluation import evaluate
 from skysift.models.checkpoint import load_weights
@@ -19,6 +19,7 @@ from skysift.training.loop import Job, Training
 from skysift.training.presets import find_preset
 from skysift.training.process import tune_process
 from skysift.training.team import Team
+from skysift.zoo import catalog
 
 
 def main() -> None:

@@ -12,10 +12,12 @@ from huge_raster import write_raster
 from timer import machine, record, time_side_by_side
 from torch.utils.flop_counter import FlopCounterMode
 
-from skysift import Detector, catalog, tiling
-from skysift.io.images import read_image
+from skysift import Detector
+from skysift.core.telemetry import import_openvino
+from skysift.imagery.images import read_image
 from skysift.models.checkpoint import load_weights
-from skysift.telemetry import import_openvino
+from skysift.pipeline import tiling
+from skysift.zoo import catalog
 
 ov = import_openvino()
 CHANNELS, SIDE, LAYERS = 512, 32, 8

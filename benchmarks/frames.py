@@ -11,7 +11,7 @@ from timer import machine, record, time_side_by_side
 
 from skysift import Detector
 from skysift.bench.plot import plot_points
-from skysift.boxes import to_corners
+from skysift.core.boxes import to_corners
 from skysift.datasets import load_dataset
 from skysift.evaluation import Evaluation, Results, detect_all
 from skysift.evaluation.results import MIN_SCORE

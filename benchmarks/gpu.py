@@ -23,7 +23,7 @@ from timer import record
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build" / "gpu"
 SECONDS = 465
-TESTS = [f"tests/gpu/test_{name}.py" for name in ("attention", "nms", "cuda_backend")]
+TESTS = [f"tests/backends/gpu/test_{name}.py" for name in ("attention", "nms", "cuda_backend")]
 
 Command = Sequence[str | Path]
 
@@ -41,9 +41,9 @@ def stages() -> dict[str, tuple[list[Command], int]]:
         ["cmake", "--install", BUILD, "--prefix", ROOT / "python" / "skysift"],
     ]
     describe = "import json, skysift.bench.machine as m; print(json.dumps(m.describe()))"
-    # Without a GPU the tests would pass on the shim. The conftest.py above tests/gpu imports OpenVINO.
-    find_gpu = "from skysift.backends.driver import Driver; d = Driver(); print(d.gpu, d.capability)"
-    pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--confcutdir=tests/gpu", *TESTS]
+    # Without a GPU the tests would pass on the shim. The conftest.py above tests/backends/gpu imports OpenVINO.
+    find_gpu = "from skysift.backends.gpu.driver import Driver; d = Driver(); print(d.gpu, d.capability)"
+    pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--confcutdir=tests/backends/gpu", *TESTS]
     return {
         "build": (build, 150),
         "machine": ([[sys.executable, "-c", describe]], 30),

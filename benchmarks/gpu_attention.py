@@ -9,7 +9,7 @@ from timer import time_side_by_side
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from skysift.backends.cudnn import KernelOps
+from skysift.backends.gpu.cudnn import KernelOps
 from skysift.models.fused import FusedOps
 
 BATCH, TILE = 8, 1024

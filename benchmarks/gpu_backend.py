@@ -7,14 +7,15 @@ from contextlib import closing
 import numpy as np
 from timer import time_side_by_side
 
-from skysift import catalog, ops
-from skysift.backends.cuda import CudaBackend
+from skysift import ops
+from skysift.backends.gpu.cuda import CudaBackend
 from skysift.backends.protocol import Settings
-from skysift.boxes import Image
+from skysift.core.boxes import Image
+from skysift.core.candidates import Candidates
+from skysift.imagery.synthetic import draw_scene
 from skysift.models.checkpoint import load_weights
 from skysift.models.reference import ReferenceBackend
-from skysift.synthetic import draw_scene
-from skysift.tiling import Candidates
+from skysift.zoo import catalog
 
 MODEL, TILE, TILES, REPEATS = "vhr10", 1024, 8, 32
 SCORE, SLACK, MATCH_IOU = 0.25, 0.05, 0.7

@@ -13,8 +13,8 @@ import rasterio
 from timer import machine, record, time_side_by_side
 
 from skysift import Detector
-from skysift.io.images import read_image
-from skysift.synthetic import draw_scene
+from skysift.imagery.images import read_image
+from skysift.imagery.synthetic import draw_scene
 
 BLOCK, GSD = 512, 0.2
 

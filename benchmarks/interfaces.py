@@ -10,7 +10,7 @@ from pathlib import Path
 from timer import machine, record, time_side_by_side
 
 from skysift import Detector
-from skysift.io.images import list_images
+from skysift.imagery.images import list_images
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ from peer_worker import NMS
 from timer import machine, race, record
 
 from skysift import ops
-from skysift.boxes import to_corners
+from skysift.core.boxes import to_corners
 
 BOXES_AN_OBJECT = 10
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from timer import record
 
-from skysift import Detector, catalog
+from skysift import Detector
 from skysift.cli import main as skysift
 from skysift.datasets import Dataset, load_dataset
 from skysift.evaluation import Rules, evaluate
@@ -21,6 +21,7 @@ from skysift.training.loop import Job, Training
 from skysift.training.presets import PRESETS, Preset
 from skysift.training.process import tune_process
 from skysift.training.team import Team
+from skysift.zoo import catalog
 
 IMAGES = 8
 TARGET = 0.9

@@ -7,13 +7,13 @@ import numpy as np
 from timer import machine, record
 
 from skysift import Detections, Detector, ops
-from skysift.datasets import Dataset, Scene, load_dataset
+from skysift.core.window import MAX_TILE
+from skysift.datasets import Dataset, LabelledImage, load_dataset
 from skysift.datasets.quads import areas
 from skysift.evaluation import Evaluation, Results, Rules
 from skysift.evaluation.matching import FALSE
 from skysift.evaluation.results import MIN_SCORE
-from skysift.io.images import read_image
-from skysift.tiling import MAX_TILE
+from skysift.imagery.images import read_image
 
 INSIDE = 0.6
 """A box with this share of its area in a labelled object of its class is that object's."""
@@ -43,7 +43,7 @@ def build_mosaic(dataset: Dataset, width: int) -> tuple[np.ndarray, Dataset, lis
     for pixels, (left, top) in zip(images, places, strict=True):
         mosaic[top : top + len(pixels), left : left + pixels.shape[1]] = pixels
     labels = [(s.corners + at, s.names, s.difficult) for s, at in zip(dataset.scenes, places, strict=True)]
-    whole = Scene(Path("mosaic"), *map(np.concatenate, zip(*labels, strict=True)))
+    whole = LabelledImage(Path("mosaic"), *map(np.concatenate, zip(*labels, strict=True)))
     return mosaic, Dataset(dataset.root, [whole]), places
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from aerial_data import kept_aside, renamed, training_sets, with_model_labels
 from car_parks import draw_car_parks
 
-from skysift import Detector, catalog
+from skysift import Detector
 from skysift.datasets import Dataset
 from skysift.evaluation import Evaluation, Rules, detect_all
 from skysift.export.checked import Exporter
@@ -25,6 +25,7 @@ from skysift.training.process import tune_process
 from skysift.training.recipe import Recipe
 from skysift.training.state import STATE_FILE
 from skysift.training.team import Team
+from skysift.zoo import catalog
 
 RECIPE = Recipe(scales=(0.65, 1.5), resolutions=(0.075, 0.33), emphasis=(("vehicle", 1.2),))
 ROUNDS = ((1000, 2e-3), (3000, 2e-3), (6000, 2e-3), (1200, 1e-3))

@@ -9,7 +9,7 @@ import numpy as np
 
 from skysift import Detector, ops
 from skysift.datasets import Dataset, load_dataset
-from skysift.datasets.dataset import Label, Scene
+from skysift.datasets.dataset import Label, LabelledImage
 
 VEHICLES = ("small-vehicle", "large-vehicle", "car", "truck", "tractor", "camping-car", "bus", "van", "pickup")
 DOUBTFUL_VEHICLES = ("motorbike", "other")
@@ -22,11 +22,11 @@ CAR_PIXELS = 30
 SURE_SCORE, DOUBTFUL_SCORE = 0.55, 0.15
 
 
-def is_kept_aside(scene: Scene) -> bool:
+def is_kept_aside(scene: LabelledImage) -> bool:
     return scene.image.stem in DOTA_KEPT_ASIDE or scene.image.stem.endswith("5_co")
 
 
-def renamed(scene: Scene) -> Scene:
+def renamed(scene: LabelledImage) -> LabelledImage:
     names = np.array([RENAMED.get(name, name) for name in scene.names.tolist()], np.str_)
     return replace(scene, names=names, difficult=scene.difficult | np.isin(scene.names, DOUBTFUL_VEHICLES))
 
@@ -63,5 +63,5 @@ def with_model_labels(dataset: Dataset, detector: Detector) -> Dataset:
             Label(corners, "vehicle", score < SURE_SCORE)
             for corners, score in zip(new.corners, new.scores, strict=True)
         ]
-        scenes.append(Scene.of(scene.image, labels, scene.gsd))
+        scenes.append(LabelledImage.of(scene.image, labels, scene.gsd))
     return Dataset(dataset.root, scenes, (*dataset.classes, "vehicle"))

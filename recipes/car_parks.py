@@ -7,9 +7,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from skysift.boxes import bounds, to_corners
+from skysift.core.boxes import bounds, to_corners
 from skysift.datasets import Dataset
-from skysift.datasets.dataset import Label, Scene
+from skysift.datasets.dataset import Label, LabelledImage
 from skysift.training.augment import recolour, warp
 
 GSD = 0.12
@@ -33,7 +33,7 @@ def draw_car_parks(datasets: list[Dataset], folder: Path, count: int) -> Dataset
         pools = [[long_ones[rng.integers(len(long_ones))]]] if rng.random() < FLEET_SHARE else cars
         image, boxes = _car_park(pools, _surroundings(datasets, rng), rng)
         cv2.imwrite(str(path := folder / f"{index}.jpg"), image, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(70, 96))])
-        scenes.append(Scene.of(path, [Label(corners, "vehicle") for corners in to_corners(boxes)], GSD))
+        scenes.append(LabelledImage.of(path, [Label(corners, "vehicle") for corners in to_corners(boxes)], GSD))
     return Dataset(folder, scenes, datasets[0].classes)
 
 
@@ -41,7 +41,7 @@ def _turn(angle: float) -> np.ndarray:
     return np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
 
 
-def _chips(scene: Scene) -> list[np.ndarray]:
+def _chips(scene: LabelledImage) -> list[np.ndarray]:
     """Each whole vehicle at `GSD`, with its long axis down the chip."""
     image, zoom, chips = cv2.imread(str(scene.image)), scene.gsd / GSD, []
     inside = ((scene.corners > 0) & (scene.corners < image.shape[1::-1])).all((1, 2))

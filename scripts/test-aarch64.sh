@@ -24,5 +24,5 @@ rm -rf "$work/packages/skysift"
 tar -c -C python --exclude '*.so' skysift | tar -x -C "$work/packages"
 cmake --install "$work/build" --prefix "$work/packages/skysift"
 
-[ $# -gt 0 ] || set -- tests/test_geometry.py
+[ $# -gt 0 ] || set -- tests/ops/test_geometry.py
 "$work/python" -m pytest -p no:cacheprovider "$@"

@@ -8,8 +8,8 @@ from hypothesis import settings
 
 from skysift import Detector
 from skysift.cli import main
-from skysift.synthetic import draw_scene
-from skysift.telemetry import import_openvino
+from skysift.core.telemetry import import_openvino
+from skysift.imagery.synthetic import draw_scene
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # tests import ONNX Runtime directly, as a reference
 import_openvino()

@@ -9,9 +9,10 @@ import pytest
 import shapely
 from PIL import Image
 
-from skysift import Detector, SkysiftError, catalog, ops
-from skysift.boxes import to_corners
+from skysift import Detector, SkysiftError, ops
+from skysift.core.boxes import to_corners
 from skysift.datasets import load_dataset
+from skysift.zoo import catalog
 
 DRAWN = {"plane": 5, "storage-tank": 6, "tennis-court": 3, "ship": 3}
 

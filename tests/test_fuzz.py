@@ -10,22 +10,22 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from data.test_readers import SETS, write_set
 from PIL import Image
-from test_seams import Outliner, draw
+from tests.datasets.test_readers import SETS, write_set
+from tests.pipeline.test_seams import Outliner, draw
 
 from skysift import Detector, SkysiftError, ops
+from skysift.backends.tensorrt.probe import Probe
+from skysift.backends.tensorrt.recipe import RECIPES, Recipe, load_recipe
+from skysift.backends.tensorrt.stored import Engine
 from skysift.bench.claims import load_claims
+from skysift.core.manifest import Manifest
 from skysift.datasets import load_dataset
-from skysift.engine.probe import Probe
-from skysift.engine.recipe import RECIPES, Recipe, load_recipe
-from skysift.engine.stored import Engine
 from skysift.evaluation.submission import read_submission
-from skysift.io import vrt
-from skysift.io.containers import check_container
-from skysift.io.size import image_size
+from skysift.imagery import vrt
+from skysift.imagery.containers import check_container
+from skysift.imagery.size import image_size
 from skysift.jobs import ledger
-from skysift.manifest import Manifest
 
 ROUNDS = int(os.environ.get("SKYSIFT_TEST_FUZZ", "60"))
 VALUES = rb'0 -1 1.5 8.0 1e-320 1e999 NaN nan inf null true [] {} [[]] [1] "" "a" "\ud800" "\u0000" , : < &'.split()

@@ -1,7 +1,7 @@
 """Fast oriented object detection in satellite, aerial and drone imagery."""
 
 from skysift import ops
-from skysift.detections import Detections
+from skysift.core.detections import Detections
 from skysift.detector import Detector
 from skysift.errors import SkysiftError
 

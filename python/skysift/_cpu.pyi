@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from skysift.boxes import Floats, Integers
+from skysift.core.boxes import Floats, Integers
 
 def iou_matrix(a: Floats, b: Floats, /) -> Floats: ...
 def nms(boxes: Floats, scores: Floats, groups: Integers, threshold: float, diou: bool, /) -> Integers: ...

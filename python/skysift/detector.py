@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from types import TracebackType
 
-from skysift import catalog
 from skysift.backends import open_backend
 from skysift.backends.protocol import Backend, Settings
 from skysift.backends.shared import SharedBackend
-from skysift.detections import Detections
+from skysift.core.detections import Detections
 from skysift.errors import InputError
-from skysift.io.images import ImageLike
-from skysift.io.video import is_video
-from skysift.request import Request
-from skysift.sweep import Sweeps
+from skysift.imagery.images import ImageLike
+from skysift.imagery.video import is_video
+from skysift.pipeline.request import Request
+from skysift.pipeline.sweep import Sweeps
+from skysift.zoo import catalog
 
 
 class Detector:

@@ -9,8 +9,9 @@ import shapely
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from skysift.boxes import to_corners
-from skysift.datasets import Dataset, Scene, dota, load_dataset, quads
+from skysift.core.boxes import to_corners
+from skysift.datasets import Dataset, LabelledImage, load_dataset, quads
+from skysift.datasets.formats import dota
 from skysift.evaluation import Evaluation, Results, Rules, read_submission, write_submission
 
 CLASSES = ("plane", "ship", "harbor")
@@ -27,7 +28,7 @@ def random_case(seed, scenes=4, objects=40, detections=500):
         np.array(CLASSES)[class_ids],
         difficult,
     )
-    labelled = [Scene(Path(f"P{i}.png"), *(column[i::scenes] for column in columns)) for i in range(scenes)]
+    labelled = [LabelledImage(Path(f"P{i}.png"), *(column[i::scenes] for column in columns)) for i in range(scenes)]
     targets = rng.integers(len(boxes), size=detections)
     found = to_corners(boxes[targets] + rng.normal(0, (2, 2, 2, 1, 0.1), (detections, 5))).round(1)
     guesses = np.where(rng.random(detections) < 0.8, class_ids[targets], rng.integers(3, size=detections))

@@ -98,7 +98,7 @@ def test_report_keeps_names_as_text_and_overwrites_nothing(toy_set, command, tmp
 
 def test_report_without_matplotlib_says_so(case, command, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    for module in ("skysift.io.charts", "skysift.evaluation.report"):
+    for module in ("skysift.reporting.charts", "skysift.evaluation.report"):
         monkeypatch.delitem(sys.modules, module, raising=False)
     status, _, (message,) = command("eval", case, "--results", case, "--report", case / "report")
     assert status == 1 and "[train]" in message

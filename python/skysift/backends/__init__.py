@@ -16,15 +16,15 @@ def open_backend(name: str, model: Path, settings: Settings) -> Backend:
     if model.suffix == ".engine" and name not in ("auto", "tensorrt"):
         raise OptionError(f"{model} is a TensorRT engine, which the {name} back end cannot run")
     if name == "tensorrt" or model.suffix == ".engine":
-        from skysift.backends.engines import open_tensorrt
+        from skysift.backends.tensorrt.engines import open_tensorrt
 
         return open_tensorrt(model, settings)
     if name == "cuda":
-        from skysift.backends.cuda import CudaBackend
+        from skysift.backends.gpu.cuda import CudaBackend
 
         return CudaBackend(model, settings)
     if name == "cpu":
-        from skysift.backends.cpu import CpuBackend
+        from skysift.backends.cpu.backend import CpuBackend
 
         return CpuBackend(model, settings)
     return _fastest_that_works(model, settings)
@@ -32,7 +32,7 @@ def open_backend(name: str, model: Path, settings: Settings) -> Backend:
 
 def _fastest_that_works(model: Path, settings: Settings) -> Backend:
     """A GPU is chosen unasked only after it has matched the CPU on a test tile."""
-    from skysift.backends.driver import Driver
+    from skysift.backends.gpu.driver import Driver
 
     try:
         Driver(settings.device)
@@ -52,8 +52,8 @@ def _fastest_that_works(model: Path, settings: Settings) -> Backend:
 
 
 def _verified_cuda(model: Path, settings: Settings) -> Backend:
-    from skysift.backends.cuda import CudaBackend
-    from skysift.backends.verify import cpu_probe, verify
+    from skysift.backends.gpu.cuda import CudaBackend
+    from skysift.backends.gpu.verify import cpu_probe, verify
 
     backend = CudaBackend(model, settings)
     try:

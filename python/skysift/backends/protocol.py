@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from skysift.boxes import Image
+from skysift.core.boxes import Image
+from skysift.core.candidates import Candidates
+from skysift.core.manifest import Manifest
 from skysift.errors import OptionError
-from skysift.manifest import Manifest
-from skysift.tiling import Candidates
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from skysift.backends.protocol import Backend
-from skysift.boxes import Image
+from skysift.core.boxes import Image
+from skysift.core.candidates import Candidates
 from skysift.errors import BackendError
-from skysift.tiling import Candidates
 
 
 class SharedBackend:

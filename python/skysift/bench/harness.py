@@ -20,12 +20,12 @@ from PIL import Image
 
 from skysift.bench import machine
 from skysift.bench.setups import SetUp
-from skysift.datasets.dataset import Dataset, Scene, class_key
+from skysift.datasets.dataset import Dataset, LabelledImage, class_key
 from skysift.errors import BackendError, OptionError, SkysiftError
 from skysift.evaluation import Rules, scored_part
-from skysift.io.size import image_size
-from skysift.synthetic import draw_scene
-from skysift.tiling import check_tiling
+from skysift.imagery.size import image_size
+from skysift.imagery.synthetic import draw_scene
+from skysift.pipeline.tiling import check_tiling
 
 COLD_SIDE = 1024
 
@@ -86,7 +86,7 @@ def describe_set(dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def _digest(scene: Scene, size: tuple[int, int]) -> bytes:
+def _digest(scene: LabelledImage, size: tuple[int, int]) -> bytes:
     corners = np.rint(scene.corners).astype(int).tolist()
     labels = zip(map(class_key, scene.names.tolist()), map(sorted, corners), scene.difficult.tolist(), strict=True)
     return hashlib.sha256(json.dumps([size, sorted(labels)]).encode()).digest()

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from skysift.bench.table import label
-from skysift.files import write_atomically
-from skysift.io.charts import chart
+from skysift.core.files import write_atomically
+from skysift.reporting.charts import chart
 
 SUFFIXES = (".png", ".svg", ".pdf")
 _MARKERS = "osD^vP"

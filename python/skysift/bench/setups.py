@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from skysift import catalog
 from skysift.backends import open_backend
 from skysift.backends.protocol import Backend, Settings
+from skysift.zoo import catalog
 
 
 @dataclass(frozen=True)

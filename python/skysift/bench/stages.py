@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from skysift.backends.protocol import Backend
-from skysift.boxes import Image
-from skysift.tiling import Candidates
+from skysift.core.boxes import Image
+from skysift.core.candidates import Candidates
 
 STAGES = ("read", "network", "merge")
 T = TypeVar("T")

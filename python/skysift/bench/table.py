@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from skysift.bench.stages import STAGES
-from skysift.io.tables import format_cell, format_table
+from skysift.reporting.tables import format_cell, format_table
 
 _HEADER = ["set-up", "mAP50", "F1", "FPS", "1st pass", "Mpx/s", "median", "p99", *STAGES]
 _HEADER += ["peak MB", "cold s", "cold MB"]

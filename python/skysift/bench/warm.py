@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from skysift.backends.cpu import CpuBackend
-from skysift.backends.driver import Driver
+from skysift.backends.cpu.backend import CpuBackend
+from skysift.backends.gpu.driver import Driver
 from skysift.backends.protocol import Backend
 from skysift.bench import machine
 from skysift.bench.setups import SetUp

@@ -9,11 +9,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from skysift import catalog
 from skysift.cli import options
 from skysift.cli.console import needing_extra, say
 from skysift.cli.data import announce
 from skysift.errors import OptionError
+from skysift.zoo import catalog
 
 SHORT_STATUS, NOT_COMPARABLE_STATUS = 3, 4
 

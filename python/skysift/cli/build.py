@@ -7,9 +7,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from skysift import catalog
 from skysift.cli import options
 from skysift.cli.console import say
+from skysift.zoo import catalog
 
 
 def build(
@@ -20,9 +20,9 @@ def build(
     device: options.Device = 0,
 ) -> None:
     """Build a TensorRT engine."""
-    from skysift.backends.engines import build_for
-    from skysift.engine.recipe import load_recipe
-    from skysift.engine.stored import SUFFIX
+    from skysift.backends.tensorrt.engines import build_for
+    from skysift.backends.tensorrt.recipe import load_recipe
+    from skysift.backends.tensorrt.stored import SUFFIX
 
     source = catalog.locate(model)
     engine, has_run = build_for(source, None if gpu is None else load_recipe(gpu), precision, device)

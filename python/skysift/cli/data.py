@@ -46,8 +46,8 @@ def convert(
 @app.command()
 def stats(data: Data, as_json: Json = False, report: Report = None) -> None:
     """Count objects by class. The report adds heat maps of their sizes and positions, and labelled images."""
+    from skysift.core.folders import new_folder
     from skysift.datasets import load_dataset, stats
-    from skysift.io.folders import new_folder
 
     dataset = load_dataset(data, need_images=report is not None)
     if report:
@@ -69,9 +69,9 @@ def anchors(
     report: Report = None,
 ) -> None:
     """Fit anchor sizes by k-means on IoU, and show how AvgIoU grows with k."""
+    from skysift.core.folders import new_folder
     from skysift.datasets import load_dataset
     from skysift.datasets.anchors import anchor_curve
-    from skysift.io.folders import new_folder
 
     dataset = load_dataset(data, "train", need_images=False)
     curve = anchor_curve(dataset, max(k, CURVE_LENGTH), seed)

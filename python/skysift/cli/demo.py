@@ -19,7 +19,7 @@ def demo(
     backend: options.Backend = "auto",
 ) -> None:
     """Draw a synthetic scene, detect its objects, and write a picture."""
-    from skysift.synthetic import draw_scene
+    from skysift.imagery.synthetic import draw_scene
 
     format_of(output)
     with Detector(model, backend) as detector:

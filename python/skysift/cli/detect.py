@@ -22,10 +22,10 @@ from skysift.jobs import stamps
 from skysift.jobs.plan import protect_inputs
 from skysift.jobs.run import run_jobs, unfinished
 from skysift.jobs.write import Outcome, write_class_list
-from skysift.request import Request
+from skysift.pipeline.request import Request
 
 if TYPE_CHECKING:
-    from skysift.cluster.plans import Cluster
+    from skysift.jobs.cluster.plans import Cluster
 
 LOG_SECONDS = 10
 
@@ -88,7 +88,7 @@ def _runner(
             yield detector, partial(run_jobs, detector)
         return
     with needing_extra("cluster"):
-        from skysift.cluster import plans, session
+        from skysift.jobs.cluster import plans, session
     with session.connect(scheduler, say) as connected:
         cluster = plans.Cluster(connected, model, backend, settings)
         yield cluster, cluster.run_jobs

@@ -7,7 +7,7 @@ from typer import Exit
 
 def doctor() -> None:
     """List what works on this machine and why the rest does not. Exits with 1 if anything gives wrong results."""
-    from skysift.diagnosis import diagnose
+    from skysift.cli.diagnosis import diagnose
 
     wrong = False
     for subject, state, detail in diagnose():

@@ -41,8 +41,8 @@ def evaluate(
 ) -> None:
     """Score a model, or result files, against whole labelled scenes."""
     from skysift import evaluation
+    from skysift.core.folders import new_folder
     from skysift.evaluation.table import format_summary
-    from skysift.io.folders import new_folder
 
     if model is not None and results is not None:
         raise OptionError("give --model or --results, not both")

@@ -7,11 +7,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from skysift import catalog
 from skysift.cli import options
 from skysift.cli.console import needing_extra, say
 from skysift.cli.data import announce
 from skysift.errors import OptionError
+from skysift.zoo import catalog
 
 
 def export(

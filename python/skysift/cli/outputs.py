@@ -6,11 +6,11 @@ import os
 import sys
 from pathlib import Path
 
+from skysift.core.files import check_writable
 from skysift.errors import InputError, OptionError
-from skysift.files import check_writable
+from skysift.imagery.video import is_video
 from skysift.io.formats import DRAWN, check_holds_video, extension_of, format_of, formats_ending
 from skysift.io.results import check_replaceable
-from skysift.io.video import is_video
 from skysift.jobs.plan import Job, Target, plan_folder
 
 STDOUT = "-"

@@ -9,11 +9,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from skysift import catalog
 from skysift.cli import options
 from skysift.cli.console import needing_extra, progress_bar, say
 from skysift.cli.data import announce
 from skysift.errors import OptionError
+from skysift.zoo import catalog
 
 
 def train(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skysift.boxes import Floats
+from skysift.core.boxes import Floats
 from skysift.datasets.dataset import Dataset
 from skysift.datasets.stats import sides
 from skysift.errors import InputError

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from skysift.datasets import coco, dota, yolo
+from skysift.core.folders import new_folder
 from skysift.datasets.dataset import Dataset
-from skysift.datasets.layout import ALL
+from skysift.datasets.formats import coco, dota, yolo
+from skysift.datasets.formats.layout import ALL
 from skysift.datasets.load import joined
 from skysift.errors import OptionError
-from skysift.io.folders import new_folder
 
 FORMATS = ("dota", "yolo", "yolo-obb", "coco")
 

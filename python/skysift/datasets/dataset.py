@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from skysift.boxes import Floats, Integers, from_corners
+from skysift.core.boxes import Floats, Integers, from_corners
 from skysift.datasets.quads import untangled
 
 
@@ -29,7 +29,7 @@ class Label(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
+class LabelledImage:
     """One whole image and its N labelled objects."""
 
     image: Path
@@ -43,7 +43,7 @@ class Scene:
     """Metres a pixel."""
 
     @classmethod
-    def of(cls, image: Path, labels: Sequence[Label], gsd: float | None = None) -> Scene:
+    def of(cls, image: Path, labels: Sequence[Label], gsd: float | None = None) -> LabelledImage:
         corners = untangled(np.array([label.corners for label in labels]))
         names = np.array([label.name for label in labels], np.str_)
         return cls(image, corners, names, np.array([label.difficult for label in labels], bool), gsd)
@@ -52,7 +52,7 @@ class Scene:
     def boxes(self) -> Floats:
         return from_corners(self.corners)
 
-    def take(self, rows: np.ndarray) -> Scene:
+    def take(self, rows: np.ndarray) -> LabelledImage:
         return replace(self, corners=self.corners[rows], names=self.names[rows], difficult=self.difficult[rows])
 
 
@@ -68,7 +68,7 @@ class Objects(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Dataset:
     root: Path
-    scenes: list[Scene]
+    scenes: list[LabelledImage]
     declared: tuple[str, ...] = ()
     """Classes that the set says it labels, whether or not any such object is in it."""
     split: str | None = None

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from skysift.datasets.dataset import Dataset
 from skysift.errors import InputError
-from skysift.io.images import read_image
+from skysift.imagery.images import read_image
 
 SAMPLE_BYTES = 1 << 14
 _Group = tuple[list[Path], list[Path]]

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from skysift.boxes import Floats, Integers, from_corners
-from skysift.detections import Detections
-from skysift.io.size import image_size
-from skysift.origin import Origin
+from skysift.core.boxes import Floats, Integers, from_corners
+from skysift.core.detections import Detections
+from skysift.core.origin import Origin
+from skysift.imagery.size import image_size
 
 
 def draw(image: Path, corners: Floats, kinds: Integers, legend: tuple[str, ...], output: Path) -> None:

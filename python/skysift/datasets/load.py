@@ -11,10 +11,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from skysift.datasets import coco, dota, geo, layout, vedai, voc, yolo
-from skysift.datasets.dataset import Dataset, Scene
+from skysift.datasets.dataset import Dataset, LabelledImage
 from skysift.datasets.disjoint import require_disjoint
-from skysift.datasets.layout import ALL, Splits
+from skysift.datasets.formats import coco, dota, geo, layout, vedai, voc, yolo
+from skysift.datasets.formats.layout import ALL, Splits
 from skysift.errors import InputError
 
 USUAL_SPLITS = ("train", "val", "test")
@@ -55,7 +55,7 @@ def load_unlabelled(folder: Path) -> Dataset:
     with _reading(folder):
         if not (images := layout.images_in(folder / "images", folder)):
             raise InputError(f"{folder} holds neither labels nor images")
-    return Dataset(folder, [Scene.of(image, []) for image in images])
+    return Dataset(folder, [LabelledImage.of(image, []) for image in images])
 
 
 @contextmanager

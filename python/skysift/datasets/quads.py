@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skysift import ops
-from skysift.boxes import Floats, to_corners
+from skysift.core.boxes import Floats, to_corners
 
 _ORDERS = np.array([[0, 1, 2, 3], [0, 1, 3, 2], [0, 2, 1, 3]])  # the three ways round four points
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from skysift.boxes import Floats
+from skysift.core.boxes import Floats
 from skysift.datasets import stats
 from skysift.datasets.anchors import Anchors
 from skysift.datasets.dataset import Dataset
 from skysift.datasets.drawing import draw
-from skysift.io.charts import chart
+from skysift.reporting.charts import chart
 
 BINS = 50
 SAMPLES = 8

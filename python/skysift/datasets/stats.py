@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from skysift.boxes import Floats, from_corners
+from skysift.core.boxes import Floats, from_corners
 from skysift.datasets import quads
 from skysift.datasets.dataset import Dataset
-from skysift.io.size import image_size
-from skysift.io.tables import format_table
+from skysift.imagery.size import image_size
+from skysift.reporting.tables import format_table
 
 _CHUNK = 50_000
 

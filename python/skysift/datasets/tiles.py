@@ -11,14 +11,16 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from skysift import ops, tiling
-from skysift.datasets import dota, quads
-from skysift.datasets.dataset import Dataset, Scene
-from skysift.datasets.layout import ALL
+from skysift import ops
+from skysift.core.folders import new_folder
+from skysift.datasets import quads
+from skysift.datasets.dataset import Dataset, LabelledImage
+from skysift.datasets.formats import dota
+from skysift.datasets.formats.layout import ALL
 from skysift.errors import InputError, OptionError
-from skysift.io.folders import new_folder
-from skysift.io.images import open_raster
-from skysift.io.raster import cut_tiles
+from skysift.imagery.images import open_raster
+from skysift.imagery.raster import cut_tiles
+from skysift.pipeline import tiling
 
 WHOLE_ENOUGH = 0.7
 """An object with no more than this share of itself in a tile is difficult there: the DOTA devkit's rule."""
@@ -46,7 +48,7 @@ def write_tiles(
         for name, dataset in splits.items():
             folder = top if name == ALL else top / name
             (folder / "images").mkdir(parents=True)
-            tiles: list[Scene] = []
+            tiles: list[LabelledImage] = []
             for scene, stem in zip(dataset.scenes, dataset.scene_names, strict=True):
                 tiles += _cut(scene, folder / "images" / stem, cutting)
                 progress(next(done) / total)
@@ -57,7 +59,7 @@ def write_tiles(
     return count
 
 
-def _cut(scene: Scene, prefix: Path, cutting: Cutting) -> Iterator[Scene]:
+def _cut(scene: LabelledImage, prefix: Path, cutting: Cutting) -> Iterator[LabelledImage]:
     """Write each tile's image, under the name that the devkit's merging reads its place from."""
     with closing(open_raster(scene.image)) as raster:
         size = raster.origin.width, raster.origin.height
@@ -73,7 +75,7 @@ def _cut(scene: Scene, prefix: Path, cutting: Cutting) -> Iterator[Scene]:
                 yield replace(part, image=path)
 
 
-def _labels_by_window(scene: Scene, windows: np.ndarray, size: tuple[int, int]) -> Iterator[Scene]:
+def _labels_by_window(scene: LabelledImage, windows: np.ndarray, size: tuple[int, int]) -> Iterator[LabelledImage]:
     """The objects that reach into each of (N, 4) windows, whole, in that window's pixels."""
     frames = quads.upright(np.vstack([windows, (0, 0, *size)]))
     frame_ids, rows, shared = ops.intersections(frames, [0] * len(frames), scene.corners, [0] * len(scene.corners))

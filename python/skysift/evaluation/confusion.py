@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from skysift.boxes import Floats, Integers
+from skysift.core.boxes import Floats, Integers
 from skysift.datasets.dataset import Objects
 from skysift.evaluation.matching import FALSE, MATCH_IOU, Pairs, firsts, one_to_one
 from skysift.evaluation.results import Results

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from skysift.boxes import Floats, Integers
+from skysift.core.boxes import Floats, Integers
 from skysift.evaluation.matching import SET_ASIDE
 
 VOC07_RECALLS = np.arange(0, 1.1, 0.1)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skysift import ops
-from skysift.boxes import Floats, Integers
+from skysift.core.boxes import Floats, Integers
 from skysift.datasets import quads
 
 MATCH_IOU = 0.5

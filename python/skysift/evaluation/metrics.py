@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from skysift.boxes import Floats, Integers
+from skysift.core.boxes import Floats, Integers
 from skysift.datasets import quads
 from skysift.datasets.dataset import Dataset
 from skysift.errors import InputError, OptionError

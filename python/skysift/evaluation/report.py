@@ -12,7 +12,7 @@ from skysift.datasets.drawing import draw
 from skysift.evaluation.confusion import missed_objects
 from skysift.evaluation.matching import FALSE
 from skysift.evaluation.metrics import Evaluation
-from skysift.io.charts import chart
+from skysift.reporting.charts import chart
 
 WORST_IMAGES = 10
 MAX_WRITTEN_CLASSES = 30

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from skysift.boxes import Floats, Integers
+from skysift.core.boxes import Floats, Integers
 from skysift.datasets.dataset import Dataset, class_key
 from skysift.detector import Detector
 

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from skysift.boxes import Floats
-from skysift.datasets import layout, quads, text
+from skysift.core.boxes import Floats
+from skysift.datasets import quads
 from skysift.datasets.dataset import Dataset
+from skysift.datasets.formats import layout, text
 from skysift.errors import InputError
 from skysift.evaluation.results import Results
 from skysift.io.labels import format_numbers, one_word_names

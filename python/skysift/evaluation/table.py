@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from skysift.io.tables import format_cell, format_table
+from skysift.reporting.tables import format_cell, format_table
 
 _COLUMNS = {
     **{"objects": "objects", "ap50": "AP50", "ap50_all_points": "all-point", "ap75": "AP75", "ap50_95": "AP50:95"},

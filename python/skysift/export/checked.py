@@ -11,19 +11,19 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from skysift.backends.cpu import CpuBackend
+from skysift.backends.cpu.backend import CpuBackend
 from skysift.backends.protocol import Settings
-from skysift.boxes import Floats
+from skysift.core.boxes import Floats
+from skysift.core.files import atomic_path
 from skysift.datasets.dataset import Dataset
 from skysift.detector import Detector
 from skysift.errors import ModelError
 from skysift.evaluation import Rules, evaluate
 from skysift.export.graph import to_onnx
 from skysift.export.int8 import calibration_crops, quantise
-from skysift.files import atomic_path
+from skysift.imagery.synthetic import draw_scene
 from skysift.models.checkpoint import load_weights
 from skysift.models.reference import ReferenceBackend
-from skysift.synthetic import draw_scene
 
 MAX_OUTPUT_ERROR = 0.02
 """As a share of the outputs' spread. Storing filters in float16 costs about a tenth of this."""

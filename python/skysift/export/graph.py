@@ -8,10 +8,10 @@ import warnings
 import onnx
 import torch
 
-from skysift import onnx_model
+from skysift.core.manifest import SIZE_MULTIPLE, Manifest
 from skysift.export.nodes import OPSET, NodeOps, function_for
-from skysift.manifest import SIZE_MULTIPLE, Manifest
 from skysift.models.network import Network
+from skysift.zoo import onnx_model
 
 
 def to_onnx(network: Network, manifest: Manifest) -> onnx.ModelProto:

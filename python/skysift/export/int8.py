@@ -10,17 +10,17 @@ from io import StringIO
 import numpy as np
 import onnx
 
-from skysift import onnx_model
-from skysift.boxes import Image
-from skysift.datasets.dataset import Scene
-from skysift.io.images import open_raster
-from skysift.manifest import Manifest
-from skysift.telemetry import quiet_nncf
+from skysift.core.boxes import Image
+from skysift.core.manifest import Manifest
+from skysift.core.telemetry import quiet_nncf
+from skysift.datasets.dataset import LabelledImage
+from skysift.imagery.images import open_raster
+from skysift.zoo import onnx_model
 
 CROPS, CROP_SIDE = 128, 384
 
 
-def calibration_crops(scenes: list[Scene]) -> list[Image]:
+def calibration_crops(scenes: list[LabelledImage]) -> list[Image]:
     """Squares around objects drawn evenly from the scenes, since objects give the strongest activations."""
     rng = np.random.default_rng(0)
     crops = []

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from skysift.models.fused import FusedOps
-from skysift.onnx_model import DOMAIN
+from skysift.zoo.onnx_model import DOMAIN
 
 OPSET = 18
 

@@ -1,1 +1,1 @@
-"""Images in, result files out."""
+"""Result files: one writer for each format."""

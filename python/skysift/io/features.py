@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from skysift.boxes import Floats
-from skysift.detections import Detections
+from skysift.core.boxes import Floats
+from skysift.core.detections import Detections
 from skysift.errors import InputError
 
 Columns = dict[str, np.ndarray]
@@ -22,7 +22,7 @@ def degrees_of(found: Detections) -> Floats | None:
         return None
     if not len(found):
         return found.corners
-    from skysift.io import gdal  # slow to load
+    from skysift.imagery import gdal  # slow to load
 
     try:
         with gdal.reading(Path(found.image_name)):

@@ -9,8 +9,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from skysift.boxes import Floats
-from skysift.detections import Detections
+from skysift.core.boxes import Floats
+from skysift.core.detections import Detections
 from skysift.errors import OutputError
 from skysift.io.features import DEGREE_DECIMALS, columns_of, degrees_of, rings_of
 

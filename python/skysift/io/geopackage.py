@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import pyogrio.raw
 
-from skysift.detections import Detections
+from skysift.core.detections import Detections
+from skysift.core.quiet import ignoring
 from skysift.errors import OutputError
 from skysift.io.features import columns_of, degrees_of, rings_of
-from skysift.quiet import ignoring
 
 LAYER = "detections"
 _POLYGON = struct.pack("<BIII", 1, 3, 1, 5)  # WKB: little-endian, a polygon, of one ring, of five points

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from skysift.boxes import Floats, Integers
-from skysift.detections import Detections
+from skysift.core.boxes import Floats, Integers
+from skysift.core.detections import Detections
+from skysift.core.origin import Origin
 from skysift.errors import OutputError
-from skysift.origin import Origin
 
 CLASS_LIST = "classes.txt"
 

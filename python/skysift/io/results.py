@@ -8,14 +8,14 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from skysift.detections import Detections
+from skysift.core.detections import Detections
+from skysift.core.files import atomic_path
 from skysift.errors import OptionError, OutputError
-from skysift.files import atomic_path
+from skysift.imagery.video import DEFAULT_FPS, Recorder, Video, is_video
 from skysift.io import labels
 from skysift.io.formats import FOR_VIDEO, check_holds_video, extension_of, format_of
 from skysift.io.geojson import GeoJsonWriter
 from skysift.io.spreadsheet import CsvWriter
-from skysift.io.video import DEFAULT_FPS, Recorder, Video, is_video
 
 Add = Callable[[Detections], None]
 PathLike = str | os.PathLike[str]
@@ -52,7 +52,7 @@ def check_replaceable(path: Path, name: str, source: Path | None) -> None:
 def encoding(file: BinaryIO, name: str, source: Path | None) -> Iterator[Add]:
     """Like `writing`, to a file that is open. Only mp4 needs it to have a name."""
     if name == "mp4":
-        from skysift.io.picture import to_frame  # OpenCV is slow to load
+        from skysift.reporting.picture import to_frame  # OpenCV is slow to load
 
         with closing(Recorder(Path(file.name), _frame_rate(source))) as recorder:
             yield lambda found: recorder.add(to_frame(found))
@@ -91,7 +91,7 @@ def _encode(found: Detections, name: str) -> bytes:
 
         return to_geopackage(found)
     if name in ("png", "jpg"):
-        from skysift.io.picture import to_picture
+        from skysift.reporting.picture import to_picture
 
         return to_picture(found, extension_of(name))
     return {"dota": labels.to_dota, "yolo-obb": labels.to_yolo_obb, "coco": labels.to_coco}[name](found)

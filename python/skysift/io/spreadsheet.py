@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from skysift.detections import Detections
+from skysift.core.detections import Detections
 from skysift.errors import OutputError
 from skysift.io.features import DEGREE_DECIMALS, Columns, centres_of, columns_of, degrees_of
 

@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from skysift.files import check_writable, failing_to_write, removed_after, sync
+from skysift.core.files import check_writable, failing_to_write, removed_after, sync
 from skysift.jobs.stamps import digest, file_digest
 
 FOLDER = ".skysift"

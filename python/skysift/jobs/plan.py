@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from skysift.errors import InputError, OutputError
+from skysift.imagery.images import IMAGE_SUFFIXES
+from skysift.imagery.video import is_video
 from skysift.io.formats import DRAWN, extension_of
-from skysift.io.images import IMAGE_SUFFIXES
 from skysift.io.labels import CLASS_LIST
-from skysift.io.video import is_video
 from skysift.jobs import ledger
 from skysift.jobs.stamps import digest, files_of
 

@@ -14,11 +14,11 @@ from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
-from skysift.detections import Detections
+from skysift.core.detections import Detections
 from skysift.detector import Detector
 from skysift.errors import InputError, OptionError, OutputError, SkysiftError
+from skysift.imagery.video import Video, is_video
 from skysift.io.formats import check_holds_video
-from skysift.io.video import Video, is_video
 from skysift.jobs.plan import Job
 from skysift.jobs.stamps import input_stamp
 from skysift.jobs.write import Outcome, is_current, write_results

@@ -8,8 +8,8 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from skysift import catalog
-from skysift.manifest import Manifest
+from skysift.core.manifest import Manifest
+from skysift.zoo import catalog
 
 WHOLE_LIMIT = 4 << 20
 """Bytes. A larger input is known by its size, its time and its two ends, so that resuming does not read it all."""
@@ -28,7 +28,7 @@ def files_of(source: Path) -> list[Path]:
     """An input, the files beside it that say where it lies, and those that a VRT takes its pixels from."""
     files = [source]
     if source.suffix.lower() == ".vrt":
-        from skysift.io import vrt  # GDAL is slow to load
+        from skysift.imagery import vrt  # GDAL is slow to load
 
         files += vrt.sources(source)
     return [*files, *world_files(source), *_beside(source, ".prj", ".tab", f"{source.suffix}.aux.xml")]

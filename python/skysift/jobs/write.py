@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
-from skysift.detections import Detections
+from skysift.core.detections import Detections
+from skysift.core.files import atomic_path, failing_to_write
 from skysift.errors import SkysiftError
-from skysift.files import atomic_path, failing_to_write
 from skysift.io.labels import CLASS_LIST, class_list
 from skysift.io.results import Add, check_replaceable, encoding
 from skysift.jobs import ledger

@@ -11,13 +11,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from skysift import catalog
+from skysift.core.files import write_atomically
+from skysift.core.manifest import METADATA_KEY, Manifest
+from skysift.core.records import typed
 from skysift.errors import ModelError
-from skysift.files import write_atomically
-from skysift.manifest import METADATA_KEY, Manifest
 from skysift.models.config import NetworkConfig
 from skysift.models.network import Network
-from skysift.records import typed
+from skysift.zoo import catalog
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:

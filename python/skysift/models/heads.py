@@ -7,7 +7,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from skysift.manifest import BOX_CHANNELS
+from skysift.core.manifest import BOX_CHANNELS
 from skysift.models.coding import ANCHOR_STRIDES
 from skysift.models.config import NetworkConfig
 from skysift.models.layers import ConvBlock

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 import torch
 
 from skysift import ops
-from skysift.boxes import Floats, Image
-from skysift.manifest import Manifest
+from skysift.core.boxes import Floats, Image
+from skysift.core.candidates import Candidates
+from skysift.core.manifest import Manifest
 from skysift.models.network import Network
-from skysift.tiling import Candidates
 
 
 class ReferenceBackend:

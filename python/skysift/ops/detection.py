@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from skysift.core.manifest import BOX_CHANNELS, Manifest
 from skysift.errors import OptionError
-from skysift.manifest import BOX_CHANNELS, Manifest
 from skysift.ops.arrays import REALS, TYPE_CODES, DeviceArray
 from skysift.ops.attention import MAX_ELEMENTS
 from skysift.ops.host import check_nms_rule

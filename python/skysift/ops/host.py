@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skysift import _cpu
-from skysift.boxes import Floats, Integers
+from skysift.core.boxes import Floats, Integers
+from skysift.core.manifest import BOX_CHANNELS, NMS_METRICS, Manifest
 from skysift.errors import OptionError
-from skysift.manifest import BOX_CHANNELS, NMS_METRICS, Manifest
 
 
 def iou(a: ArrayLike, b: ArrayLike) -> Floats:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from skysift.manifest import BOX_CHANNELS
+from skysift.core.manifest import BOX_CHANNELS
 from skysift.models.coding import decode
 from skysift.training.overlap import iou
 

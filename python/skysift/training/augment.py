@@ -7,7 +7,7 @@ import math
 import cv2
 import numpy as np
 
-from skysift.boxes import Floats, Image, half_axes
+from skysift.core.boxes import Floats, Image, half_axes
 
 MAX_STRETCH = 1.15
 TILT = math.radians(10)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from skysift.boxes import Floats, Image, Integers
+from skysift.core.boxes import Floats, Image, Integers
 from skysift.datasets.dataset import Dataset, class_key
 from skysift.errors import InputError
 from skysift.training.recipe import Recipe

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from skysift.io.charts import chart
+from skysift.reporting.charts import chart
 
 CURVES_FILE = "curves.png"
 

@@ -13,12 +13,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from skysift import catalog
+from skysift.core.manifest import Manifest
 from skysift.datasets import Dataset, require_disjoint
 from skysift.detector import Detector
 from skysift.errors import ModelError, OptionError
 from skysift.evaluation import Rules, evaluate
-from skysift.manifest import Manifest
 from skysift.models.checkpoint import save_weights
 from skysift.models.network import Network
 from skysift.models.reference import ReferenceBackend
@@ -30,6 +29,7 @@ from skysift.training.start import classes_of, new_model
 from skysift.training.state import STATE_FILE, Progress, load_state, save_state
 from skysift.training.store import PixelStore
 from skysift.training.team import Team
+from skysift.zoo import catalog
 
 DEFAULT_MINUTES = 60.0
 CHECKPOINT_SECONDS = 60.0

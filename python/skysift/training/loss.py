@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from skysift.manifest import BOX_CHANNELS
+from skysift.core.manifest import BOX_CHANNELS
 from skysift.models.coding import decode, encode
 from skysift.training.assign import assign
 from skysift.training.mosaic import IGNORE_STRIDE, Batch

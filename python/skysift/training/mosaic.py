@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from skysift.boxes import Floats, bounds, half_axes, to_corners
+from skysift.core.boxes import Floats, bounds, half_axes, to_corners
 from skysift.training import augment
 from skysift.training.corpus import Corpus, Source
 from skysift.training.recipe import Recipe

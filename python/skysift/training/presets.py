@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+from skysift.core.records import typed
 from skysift.errors import OptionError
 from skysift.models.config import NetworkConfig
-from skysift.records import typed
 from skysift.training.recipe import DetectionDefaults, Recipe
 
 WIDTH_RANGE = (1 / 32, 4)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from skysift.manifest import SIZE_MULTIPLE
-from skysift.tiling import MAX_TILE, MIN_TILE
+from skysift.core.manifest import SIZE_MULTIPLE
+from skysift.core.window import MAX_TILE, MIN_TILE
 
 
 @dataclass(frozen=True)

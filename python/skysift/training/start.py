@@ -8,8 +8,8 @@ from pathlib import Path
 
 import torch
 
+from skysift.core.manifest import Manifest
 from skysift.datasets.dataset import Dataset, class_key
-from skysift.manifest import Manifest
 from skysift.models.checkpoint import load_weights
 from skysift.models.network import Network
 from skysift.training.presets import Preset

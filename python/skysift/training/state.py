@@ -8,11 +8,11 @@ from pathlib import Path
 
 from torch import Tensor
 
+from skysift.core.manifest import Manifest
+from skysift.core.records import typed
 from skysift.errors import ModelError
-from skysift.manifest import Manifest
 from skysift.models import checkpoint
 from skysift.models.network import Network
-from skysift.records import typed
 from skysift.training.learner import Learner
 from skysift.training.recipe import Recipe
 

@@ -16,9 +16,9 @@ from pathlib import Path
 
 import numpy as np
 
-from skysift.boxes import Image
-from skysift.files import atomic_path
-from skysift.io.images import open_raster
+from skysift.core.boxes import Image
+from skysift.core.files import atomic_path
+from skysift.imagery.images import open_raster
 
 STRIP_PIXELS = 16 << 20
 MAX_READERS = 8

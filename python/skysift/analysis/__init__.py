@@ -1,0 +1,1 @@
+"""What is made of detections: zones and counts, merged surveys, and tracks."""

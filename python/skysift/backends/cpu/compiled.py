@@ -1,0 +1,69 @@
+"""Compiling a network for this processor, once: loading the result is five times as quick.
+
+OpenVINO's own cache is not used, because it writes in place, where another process may be reading.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import os
+import platform
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from skysift.core.files import write_atomically
+from skysift.errors import OutputError
+
+CACHE_BYTES = 256 << 20
+LARGEST_CACHED_MODEL = CACHE_BYTES // 8
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+class Compiler:
+    """For the OpenVINO `model` that was read from the ONNX bytes `source`."""
+
+    def __init__(self, core: Any, model: Any, source: bytes) -> None:
+        self._core, self._model, self._cached = core, model, len(source) <= LARGEST_CACHED_MODEL
+        # What is stored suits one processor's instructions, and a home folder may be shared between machines.
+        processor = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
+        caps = sorted(item for item in os.environ.items() if item[0].endswith("_MAX_CPU_ISA"))
+        version = core.get_versions("CPU")["CPU"].build_number
+        self._identity = hashlib.sha256(source).hexdigest(), version, platform.node(), processor, caps
+
+    def compile(self, side: int | None, config: dict[str, object]) -> Any:
+        """For square tiles of `side` px, or for any size."""
+        name = hashlib.sha256(repr((self._identity, side, config)).encode()).hexdigest()[:32]
+        path = platformdirs.user_cache_path("skysift") / "cpu" / name
+        with suppress(OSError, RuntimeError):
+            stored = path.read_bytes()
+            if hashlib.sha256(blob := stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
+                return self._core.import_model(io.BytesIO(blob), "CPU", config)
+        compiled = self._compile_anew(side, config)
+        if self._cached:
+            with suppress(OutputError, OSError):  # without a cache, it is only compiled again next time
+                blob = compiled.export_model().getvalue()
+                write_atomically(path, hashlib.sha256(blob).digest() + blob)
+                _drop_oldest(path.parent)
+        return compiled
+
+    def _compile_anew(self, side: int | None, config: dict[str, object]) -> Any:
+        model = self._model.clone()
+        if side is not None:
+            model.reshape([1, side, side, 3])
+        try:
+            return self._core.compile_model(model, "CPU", config)
+        except RuntimeError:
+            # OpenVINO picks bfloat16 by the processor's flags, even where ONEDNN_MAX_CPU_ISA forbids its kernels.
+            return self._core.compile_model(model, "CPU", {**config, "INFERENCE_PRECISION_HINT": "f32"})
+
+
+def _drop_oldest(folder: Path) -> None:
+    total = 0
+    for path in sorted(folder.iterdir(), key=lambda path: -path.stat().st_mtime):
+        total += path.stat().st_size
+        if total > CACHE_BYTES:
+            path.unlink()

@@ -1,0 +1,1 @@
+"""The device pipeline, its drivers, and the `cuda` back end."""

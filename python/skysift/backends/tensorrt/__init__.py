@@ -1,0 +1,1 @@
+"""Building, storing and running TensorRT engines. Nothing here needs PyTorch."""

@@ -1,0 +1,1 @@
+"""Plain data: boxes, detections, georeferences and manifests."""

@@ -1,1 +1,0 @@
-"""Building TensorRT plans from ONNX, and the files that hold them. Nothing here needs PyTorch."""

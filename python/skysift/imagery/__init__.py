@@ -1,0 +1,1 @@
+"""Opening rasters, photos, video and arrays."""
