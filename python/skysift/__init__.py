@@ -4,5 +4,7 @@ from skysift import ops
 from skysift.core.detections import Detections
 from skysift.detector import Detector
 from skysift.errors import SkysiftError
+from skysift.pipeline.options import Options
 
-__all__ = ["Detections", "Detector", "SkysiftError", "ops"]
+__version__ = "0.1.0"
+__all__ = ["Detections", "Detector", "Options", "SkysiftError", "ops"]

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
+from typing import Any
 
 from skysift.backends import open_backend
 from skysift.backends.protocol import Backend, Settings
@@ -14,6 +16,7 @@ from skysift.core.detections import Detections
 from skysift.errors import InputError
 from skysift.imagery.images import ImageLike
 from skysift.imagery.video import is_video
+from skysift.pipeline.options import Options
 from skysift.pipeline.request import Request
 from skysift.pipeline.sweep import Sweeps
 from skysift.zoo import catalog
@@ -48,36 +51,30 @@ class Detector:
         image: ImageLike,
         score: float | None = None,
         *,
-        tile: int | None = None,
-        overlap: int | None = None,
-        gsd: float | None = None,
-        zoom: float = 1,
-        bands: Sequence[int] | None = None,
-        classes: Sequence[str] | None = None,
-        nms: float | None = None,
+        options: Options | None = None,
         progress: Callable[[float], None] | None = None,
+        **changes: Any,
     ) -> Detections:
-        """The objects in an image file or an H x W x 3 RGB array that score at least `score`, best first.
+        """Finds the objects in one image.
 
-        `tile` and `overlap` are in pixels, `gsd` is metres a pixel and overrides the file's own, `zoom` shrinks
-        or enlarges what the network sees, `bands` are red, green and blue counted from 1, `classes` are the names
-        to keep, and `nms` is the overlap at which the weaker of two boxes goes. `progress` is called with the share
-        of the image that is done, 0 to 1.
+        Args:
+            image: An image file or an H x W x 3 RGB array.
+            score: The lowest score to keep. By default, each class has its own.
+            options: All options as one object.
+            progress: Called with the share of the image that is done, from 0 to 1.
+            **changes: Any field of `Options`, such as `gsd=0.3` or `classes=["ship"]`. These override `options`.
+
+        Returns:
+            The boxes, best first, in pixels of the image.
+
+        Raises:
+            InputError: The image cannot be read, or is a video.
+            OptionError: An option is out of range, or names a class or band that does not exist.
+            BackendError: The detector is closed.
         """
         if isinstance(image, str | os.PathLike) and is_video(Path(image)):
             raise InputError(f"{os.fspath(image)} is a video: Detector.stream gives a result for each frame")
-        (found,) = self.stream(
-            [image],
-            score,
-            tile=tile,
-            overlap=overlap,
-            gsd=gsd,
-            zoom=zoom,
-            bands=bands,
-            classes=classes,
-            nms=nms,
-            progress=progress,
-        )
+        (found,) = self.stream([image], score, options=options, progress=progress, **changes)
         return found
 
     def stream(
@@ -85,21 +82,16 @@ class Detector:
         images: Iterable[ImageLike] | str | os.PathLike[str],
         score: float | None = None,
         *,
-        tile: int | None = None,
-        overlap: int | None = None,
-        gsd: float | None = None,
-        zoom: float = 1,
-        bands: Sequence[int] | None = None,
-        classes: Sequence[str] | None = None,
-        nms: float | None = None,
+        options: Options | None = None,
         progress: Callable[[float], None] | None = None,
+        **changes: Any,
     ) -> Iterator[Detections]:
         """`detect` for each image, or each frame of a video, in turn, reading the next few while these are run."""
         self._backend.check_open()
         if isinstance(images, str | os.PathLike):
             images = [images]
-        request = Request.of(self.manifest, score, tile, overlap, gsd, zoom, bands, classes, nms, progress)
-        return Sweeps(images, request).results(self._backend)
+        options = replace(options or Options(), **changes, **({} if score is None else {"score": score}))
+        return Sweeps(images, Request.of(self.manifest, options, progress)).results(self._backend)
 
     def close(self) -> None:
         """Frees the model and its threads. Detection under way in another thread ends with an error."""

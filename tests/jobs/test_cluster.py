@@ -17,7 +17,7 @@ from PIL import Image
 from tests.jobs.test_jobs import crop, visible
 from tests.pipeline.test_seams import Outliner, draw
 
-from skysift import Detector
+from skysift import Detector, Options
 from skysift.pipeline.request import Request
 from skysift.pipeline.sweep import Sweep
 from skysift.zoo import catalog
@@ -96,7 +96,7 @@ def test_results_are_those_of_a_local_run_though_two_workers_are_killed(cluster,
 def test_rows_that_are_run_apart_give_the_same_boxes_at_any_zoom(gsd):
     image = draw(500, 700, [[250, 350, 500, 30, 1.1]], [[100, 600, 40, 20, 0.3]]).astype(np.uint16) * 200 + 5
     backend = Outliner(gsd=(1, 1), tile=128, overlap=32)
-    request = Request.of(backend.manifest, gsd=gsd)
+    request = Request.of(backend.manifest, Options(gsd=gsd))
     sweep, looks = Sweep(image, None, request), []
     for top in sweep.grid.tops:
         row = Sweep(image, None, request).run_part(backend, [window for window in sweep.grid if window.top == top])

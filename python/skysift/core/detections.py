@@ -1,14 +1,16 @@
-"""What a detector found in one image."""
+"""The table of oriented boxes that detection returns, and that analysis and the writers take."""
 
 from __future__ import annotations
 
 import os
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from skysift.core.boxes import Floats, Integers, to_corners
 from skysift.core.origin import Origin
@@ -17,7 +19,14 @@ from skysift.errors import OptionError
 
 @dataclass(frozen=True, eq=False)
 class Detections:
-    """N oriented boxes. Index it as an array, with a mask, a slice or indices, to get a subset."""
+    """N oriented boxes, one to a row.
+
+    Indexing gives a subset: by a mask, a slice or row numbers as for an array, or by class, as in `found["ship"]` and
+    `found[["ship", "harbor"]]`.
+
+    Raises:
+        OptionError: The columns differ in length, or a class id or name is unknown.
+    """
 
     boxes: Floats
     """(N, 5) cx, cy, w, h, angle, as `skysift.core.boxes` defines them."""
@@ -26,6 +35,8 @@ class Detections:
     """(N,) indexes `class_names`."""
     class_names: tuple[str, ...]
     origin: Origin | None = None
+    columns: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Extra columns by name, such as `track_ids`. Each is an array of N rows, and follows its boxes into subsets."""
 
     def __post_init__(self) -> None:
         count = len(self.scores)
@@ -33,13 +44,74 @@ class Detections:
             raise OptionError("detections need boxes of shape (N, 5), and N scores and class ids")
         if count and not 0 <= self.class_ids.min() <= self.class_ids.max() < len(self.class_names):
             raise OptionError(f"class ids must index the {len(self.class_names)} class names")
+        for name, column in self.columns.items():
+            if not isinstance(column, np.ndarray) or column.shape[:1] != (count,):
+                raise OptionError(f"the column {name!r} must be an array with a row for each of the {count} boxes")
+
+    @classmethod
+    def empty(cls, class_names: tuple[str, ...] = (), origin: Origin | None = None) -> Detections:
+        """A table with no rows."""
+        return cls(np.empty((0, 5)), np.empty(0, np.float32), np.empty(0, np.int64), class_names, origin)
+
+    @classmethod
+    def concatenate(cls, parts: Iterable[Detections]) -> Detections:
+        """The rows of all `parts`, in order. Classes are matched by name, so the parts may come from different models.
+
+        Boxes stay in the pixels of their own images. Parts of one image keep its `origin`. Parts of several have none,
+        and gain a `source` column with each row's file name, and a `frame` column if all are frames of videos.
+
+        Raises:
+            OptionError: One part has an extra column that another, with rows, lacks.
+        """
+        tables = list(parts)
+        if not tables:
+            return cls.empty()
+        origin = tables[0].origin
+        if not all(_same_image(origin, table.origin) for table in tables):
+            origin, tables = None, [table._with_source() for table in tables]
+        names = tuple(dict.fromkeys(name for table in tables for name in table.class_names))
+        if all(table.class_names == tables[0].class_names for table in tables):
+            names = tables[0].class_names
+        tables = [table for table in tables if len(table)] or tables[:1]
+        if unshared := {name for table in tables for name in table.columns.keys() ^ tables[0].columns.keys()}:
+            raise OptionError(f"cannot concatenate detections of which only some have {', '.join(sorted(unshared))}")
+        return cls(
+            np.concatenate([table.boxes for table in tables]),
+            np.concatenate([table.scores for table in tables]),
+            np.concatenate([table._class_ids_in(names) for table in tables]),
+            names,
+            origin,
+            {name: np.concatenate([table.columns[name] for table in tables]) for name in tables[0].columns},
+        )
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, index: Any) -> Detections:
-        rows: Any = [index] if isinstance(index, int | np.integer) else index
-        return replace(self, boxes=self.boxes[rows], scores=self.scores[rows], class_ids=self.class_ids[rows])
+        rows: Any = [index] if isinstance(index, int | np.integer | str) else index
+        if isinstance(rows, list | tuple | set) and rows and all(isinstance(name, str) for name in rows):
+            rows = class_mask(self.class_names, rows)[self.class_ids]
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return type(self)(
+            self.boxes[rows], self.scores[rows], self.class_ids[rows], self.class_names, self.origin, columns
+        )
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{count} {name}" for name, count in self.counts().items()) or "none"
+        place = f" in {self.image_name}" if self.image_name else ""
+        extras = f", with {', '.join(self.columns)}" if self.columns else ""
+        return f"<Detections{place}: {counts}{extras}>"
+
+    def with_columns(self, **columns: ArrayLike) -> Detections:
+        """A copy with those extra columns added or replaced. Each has N rows, or is one value for all of them."""
+        arrays = {name: np.asarray(values) for name, values in columns.items()}
+        filled = {name: array if array.ndim else np.full(len(self), array) for name, array in arrays.items()}
+        return replace(self, columns={**self.columns, **filled})
+
+    @property
+    def track_ids(self) -> Integers | None:
+        """(N,) the track that each box belongs to. None unless the boxes come from `Detector.track`."""
+        return self.columns.get("track_ids")
 
     @property
     def corners(self) -> Floats:
@@ -61,8 +133,44 @@ class Detections:
         return dict(Counter(self.names).most_common())
 
     def save(self, path: str | os.PathLike[str], format: str | None = None) -> None:
-        """Write geojson, gpkg, csv, dota, yolo-obb, coco, png or jpg: by default, as the extension says."""
-        from skysift.io.results import writing  # the one import that points down the layers
+        """Writes the boxes to a file, whole or not at all.
+
+        Args:
+            path: The file to write.
+            format: One of those in the manual, such as geojson, gpkg, csv or png. By default, as the extension says.
+
+        Raises:
+            OptionError: The format is unknown.
+            OutputError: The file cannot be written.
+        """
+        from skysift.io.results import writing  # conversions are the only imports that point up the layers
 
         with writing(path, format) as add:
             add(self)
+
+    def _class_ids_in(self, names: tuple[str, ...]) -> Integers:
+        if names == self.class_names:
+            return self.class_ids
+        return np.array([names.index(name) for name in self.class_names], np.int64)[self.class_ids]
+
+    def _with_source(self) -> Detections:
+        added: dict[str, Any] = {"source": self.image_name}
+        if self.origin and self.origin.frame is not None:
+            added["frame"] = self.origin.frame
+        return self.with_columns(**{**added, **self.columns})
+
+
+def class_mask(known: tuple[str, ...], chosen: Iterable[str]) -> np.ndarray:
+    """Which of the `known` class names are among `chosen`. Raises `OptionError` if one of those is not known."""
+    names = list(chosen)
+    for name in names:
+        if name not in known:
+            raise OptionError(f"the model has no class {name!r}; its classes are {', '.join(known)}")
+    return np.array([name in names for name in known], bool)
+
+
+def _same_image(a: Origin | None, b: Origin | None) -> bool:
+    if a is None or b is None or a is b:
+        return a is b
+    same_pixels = a.image is b.image or (isinstance(a.image, Path) and isinstance(b.image, Path) and a.image == b.image)
+    return same_pixels and a.frame == b.frame

@@ -5,14 +5,13 @@ from __future__ import annotations
 import errno
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
-from typing import Any
 
 from skysift.core.detections import Detections
 from skysift.detector import Detector
@@ -22,13 +21,13 @@ from skysift.io.formats import check_holds_video
 from skysift.jobs.plan import Job
 from skysift.jobs.stamps import input_stamp
 from skysift.jobs.write import Outcome, is_current, write_results
+from skysift.pipeline.options import Options
 
 _ONE_FILES_FAULT = (InputError, OptionError, OutputError)  # an option can suit one file and not the next
 _EVERY_FILES_FAULT = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 _PLACING = 8  # results that wait for the disk at one time: that takes longer than detecting in a small image
 _PATIENCE = 0.5  # seconds of work after which a job's outcome is worth waiting for
 
-Options = Mapping[str, Any]
 Progress = Callable[[float], None]
 Place = Callable[[], Outcome]
 
@@ -68,10 +67,12 @@ def _all(detector: Detector, jobs: Iterable[Job], options: Options, method: str,
         if video:
             yield from (_write(job, stamp_of(job), _frames(detector, job, options, progress), method) for job in group)
         else:
-            yield from _images(detector, group, {**options, "progress": progress}, method)
+            yield from _images(detector, group, options, method, progress)
 
 
-def _images(detector: Detector, jobs: Iterator[Job], options: Options, method: str) -> Iterator[Place]:
+def _images(
+    detector: Detector, jobs: Iterator[Job], options: Options, method: str, progress: Progress
+) -> Iterator[Place]:
     """One stream, which reads ahead across files. A bad file ends it, and the next one starts after that file."""
     started: deque[tuple[Job, str]] = deque()
 
@@ -82,7 +83,7 @@ def _images(detector: Detector, jobs: Iterator[Job], options: Options, method: s
             yield job.source
 
     while True:
-        results = detector.stream(sources(list(started)), **options)
+        results = detector.stream(sources(list(started)), options=options, progress=progress)
         try:
             for found in results:
                 yield _write(*started.popleft(), iter([found]), method)
@@ -96,7 +97,7 @@ def _frames(detector: Detector, job: Job, options: Options, progress: Progress) 
         check_holds_video(target.format, job.source)
     with closing(Video(job.source)) as video:
         count = video.frame_count
-    for done, found in enumerate(detector.stream(job.source, **options), 1):
+    for done, found in enumerate(detector.stream(job.source, options=options), 1):
         yield found
         progress(min(done / count, 1) if count else 0)
 

@@ -24,8 +24,9 @@ from skysift.jobs import stamps
 from skysift.jobs.cluster import worker
 from skysift.jobs.cluster.session import Plan, Session
 from skysift.jobs.plan import Job
-from skysift.jobs.run import Options, Progress, failed, stamp_of, write_found
+from skysift.jobs.run import Progress, failed, stamp_of, write_found
 from skysift.jobs.write import Outcome
+from skysift.pipeline.options import Options
 from skysift.pipeline.sweep import Sweep
 from skysift.pipeline.tiling import Grid
 from skysift.zoo import catalog

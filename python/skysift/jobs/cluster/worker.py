@@ -26,8 +26,9 @@ from skysift.imagery import signatures
 from skysift.imagery.video import is_video
 from skysift.jobs import stamps
 from skysift.jobs.plan import Job
-from skysift.jobs.run import Options, run_jobs
+from skysift.jobs.run import run_jobs
 from skysift.jobs.write import Outcome
+from skysift.pipeline.options import Options
 from skysift.pipeline.request import Request
 from skysift.pipeline.sweep import Sweep
 from skysift.zoo import catalog
@@ -69,7 +70,7 @@ class Order:
 
     @property
     def request(self) -> Request:
-        return Request.of(self.loaded.manifest, **self.options)
+        return Request.of(self.loaded.manifest, self.options)
 
 
 def attempt(task: Callable[[], object]) -> object:
