@@ -1,0 +1,202 @@
+"""Named zones and counting lines from a vector file, placed in an image's pixels."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyproj
+import shapely
+import shapely.affinity
+
+from skysift.analysis.vectors import Layer, read_layers
+from skysift.core.boxes import Floats, Integers
+from skysift.core.detections import Detections
+from skysift.core.origin import Origin
+from skysift.errors import InputError
+
+WHOLE_IMAGE = "all"
+"""The zone under which objects are counted when there are no zones."""
+SEPARATOR = "; "
+"""Between the names of the zones that hold one object."""
+_MARGIN = 256  # pixels around an image in which its zones are kept: a box's centre can lie outside the image
+_STEPS = 64  # straight pieces across an image, for an edge that a change of projection bends
+
+ZoneCounts = Counter[tuple[str, str]]
+"""Objects by zone and class."""
+
+
+@dataclass(frozen=True, eq=False)
+class PixelZones:
+    """Zones, or lines, in the pixels of one image."""
+
+    names: tuple[str, ...]
+    shapes: np.ndarray = field(repr=False)
+    """A shapely geometry for each name, empty where the zone is nowhere near the image."""
+
+    @property
+    def region(self) -> shapely.Geometry:
+        """The ground that any zone covers."""
+        return shapely.union_all(self.shapes)
+
+    def holding(self, points: Floats) -> tuple[Integers, Integers]:
+        """The indexes of (N, 2) points and of the zones that hold them, as pairs in order. An edge counts as inside."""
+        tree = shapely.STRtree(shapely.points(np.asarray(points, np.float64).reshape(-1, 2)))
+        zones, rows = tree.query(self.shapes, predicate="intersects")
+        order = np.lexsort((zones, rows))
+        return rows[order], zones[order]
+
+    def labels(self, points: Floats) -> np.ndarray:
+        """For each of (N, 2) points, the names of the zones that hold it: `north`, `north; staff` or nothing."""
+        labels = np.full(len(points), "", object)
+        for row, zone in zip(*self.holding(points), strict=True):
+            labels[row] += SEPARATOR * bool(labels[row]) + self.names[zone]
+        return labels
+
+    def counts(self, points: Floats, classes: Sequence[str]) -> ZoneCounts:
+        """Count objects, given as (N, 2) centres and N class names, in each zone that holds them."""
+        return Counter((self.names[zone], classes[row]) for row, zone in zip(*self.holding(points), strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Zones:
+    """Zones, or lines, in their file's own coordinates."""
+
+    path: Path
+    names: tuple[str, ...]
+    shapes: np.ndarray = field(repr=False)
+    """A shapely geometry for each name."""
+    crs: pyproj.CRS | None = field(repr=False)
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str], lines: bool = False) -> Zones:
+        """Read the polygons of every layer of a vector file.
+
+        A zone is known by its `name` field, or else by its number from 1. Features that share a name are one zone.
+
+        Args:
+            path: A local file in any vector format and CRS.
+            lines: Read the file's lines, which keep their direction, instead of its polygons.
+
+        Raises:
+            InputError: The file cannot be read, or has no geometry of that kind.
+        """
+        path, dimension = Path(path), 1 if lines else 2
+        parts: dict[str, list[shapely.Geometry]] = defaultdict(list)
+        crs, number = None, 0
+        for layer in read_layers(path):
+            for name, shape in zip(_names(layer), layer.shapes, strict=True):
+                if not np.isfinite(shapely.get_coordinates(shape)).all():
+                    raise InputError(f"{path} has a coordinate that is not a number")
+                if not (pieces := _pieces(shape, dimension)):
+                    continue
+                crs, number = layer.crs if number == 0 else crs, number + 1
+                if layer.crs != crs:
+                    raise InputError(f"the layers of {path} are in different coordinate systems: save them in one")
+                parts[name or str(number)] += pieces
+        if not parts:
+            raise InputError(f"{path} has no {'lines' if lines else 'polygons'}")
+        return cls(path, tuple(parts), np.array([_joined(pieces) for pieces in parts.values()], object), crs)
+
+    def on(self, origin: Origin) -> PixelZones:
+        """Place the zones in an image. Over an image that has no position, their coordinates are pixels.
+
+        Raises:
+            InputError: The zones are on the map and the image is not, or the other way round.
+        """
+        return PixelZones(self.names, self._from_map(origin) if origin.georeference else self._as_pixels())
+
+    @property
+    def _could_be_degrees(self) -> bool:
+        return bool((np.abs(shapely.total_bounds(self.shapes)) <= (360, 90, 360, 90)).all())
+
+    def _as_pixels(self) -> np.ndarray:
+        left, top, right, bottom = shapely.total_bounds(self.shapes)
+        if self.crs is None or self.crs.is_engineering:
+            on_map = self._could_be_degrees and max(right - left, bottom - top) < 2  # too small to be pixels
+        else:  # a GIS gives a new layer its default CRS, EPSG:4326, whatever it is drawn over
+            on_map = self._could_be_degrees or not self.crs.is_geographic
+        if on_map:
+            raise InputError(f"{self.path} is on the map, and the image has no position: give its shapes in pixels")
+        # QGIS and ArcGIS show such an image below the x axis.
+        return shapely.transform(self.shapes, lambda points: points * (1, -1)) if top + bottom < 0 else self.shapes
+
+    def _from_map(self, origin: Origin) -> np.ndarray:
+        georeference = origin.georeference
+        assert georeference is not None
+        image_crs = pyproj.CRS(georeference.crs)
+        if self.crs is None and not image_crs.is_engineering and not self._could_be_degrees:
+            raise InputError(f"{self.path} names no CRS, and its coordinates are not longitude and latitude")
+        crs = self.crs or (image_crs if image_crs.is_engineering else pyproj.CRS("EPSG:4326"))
+        same = crs == image_crs or (crs.is_engineering and image_crs.is_engineering)
+        try:
+            transformer = None if same else pyproj.Transformer.from_crs(crs, image_crs, always_xy=True)
+        except pyproj.exceptions.ProjError as error:
+            raise InputError(f"cannot bring {self.path} from {crs.name} into the image's {image_crs.name}") from error
+
+        def project(points: Floats, direction: str) -> Floats:
+            return np.column_stack(transformer.transform(*points.T, direction=direction)) if transformer else points
+
+        def to_pixels(points: Floats) -> Floats:
+            points = project(points, "FORWARD")
+            points = _near(points, ground[0, 0]) if image_crs.is_geographic else points
+            matrix = np.reshape(georeference.transform, (2, 3))
+            return np.linalg.solve(matrix[:, :2], (points - matrix[:, 2]).T).T
+
+        # Zones are first cut to the image's surroundings: far from there, its projection or its camera means nothing.
+        xs, ys = (np.linspace(-_MARGIN, side + _MARGIN, 17) for side in (origin.width, origin.height))
+        ground = _finite(georeference.to_map(np.stack(np.meshgrid(xs, ys), -1).reshape(-1, 2)))
+        around = _finite(project(ground, "INVERSE"))
+        shapes = np.full(len(self.shapes), shapely.Polygon(), object)
+        if len(around) < 3:
+            return shapes
+        hull = shapely.multipoints(_near(around, around[0, 0]) if crs.is_geographic else around).convex_hull
+        step = hull.length / (4 * _STEPS)
+        if crs.is_geographic:  # the file may count longitudes from another meridian, or be cut at 180 degrees
+            hull = shapely.union_all([shapely.affinity.translate(hull, turn) for turn in (-360, 0, 360)])
+        for index in np.flatnonzero(shapely.intersects(hull, self.shapes)):
+            shape = self.shapes[index]
+            cut = shape if hull.contains(shape) else shape.intersection(hull)
+            if pieces := _pieces(shapely.transform(cut.segmentize(step), to_pixels), shapely.get_dimensions(shape)):
+                shapes[index] = _joined(pieces)
+        return shapes
+
+
+def count_by_zone(found: Detections) -> ZoneCounts:
+    """Count objects by zone and class. An object counts in each zone that holds its centre."""
+    return Counter((WHOLE_IMAGE, name) for name in found.names)
+
+
+def _names(layer: Layer) -> list[str]:
+    values = next((column for key, column in layer.fields.items() if key.lower() == "name"), [None] * len(layer.shapes))
+    return ["" if value is None else str(value).strip() for value in values]
+
+
+def _pieces(shape: shapely.Geometry | None, dimension: int) -> list[shapely.Geometry]:
+    """The lines (dimension 1) or polygons (2) in any geometry. A polygon that crosses itself is repaired."""
+    if shape is None or shape.is_empty:
+        return []
+    if hasattr(shape, "geoms"):
+        return [piece for part in shape.geoms for piece in _pieces(part, dimension)]
+    if shapely.get_dimensions(shape) != dimension:
+        return []
+    return [shape] if shape.is_valid else _pieces(shapely.make_valid(shape), dimension)
+
+
+def _joined(pieces: list[shapely.Geometry]) -> shapely.Geometry:
+    if len(pieces) == 1:
+        return pieces[0]
+    return shapely.union_all(pieces) if pieces[0].geom_type == "Polygon" else shapely.multilinestrings(pieces)
+
+
+def _finite(points: Floats) -> Floats:
+    return points[np.isfinite(points).all(1)]
+
+
+def _near(degrees: Floats, longitude: float) -> Floats:
+    """The same points, with longitudes within 180 degrees of `longitude`."""
+    return degrees - np.round((degrees - longitude) / 360) * (360, 0)
