@@ -18,7 +18,8 @@ from rasterio.crs import CRS
 from rasterio.transform import Affine
 
 from skysift import Detections, ops
-from skysift.core.origin import Georeference, Origin
+from skysift.core.georeference import AffineGeoreference
+from skysift.core.origin import Origin
 from skysift.datasets import load_dataset
 from skysift.errors import OutputError
 from skysift.imagery.images import open_raster
@@ -36,7 +37,7 @@ def found_in(path):
 
 
 def placed(found, crs, transform):
-    georeference = Georeference(CRS.from_user_input(crs).to_wkt(), tuple(transform)[:6])
+    georeference = AffineGeoreference(CRS.from_user_input(crs).to_wkt(), tuple(transform)[:6])
     return replace(found, origin=Origin(np.zeros((1, 1, 3), np.uint8), 200, 120, georeference=georeference))
 
 

@@ -1,34 +1,20 @@
-"""The image that detections belong to, and where it lies on the map."""
+"""The image that detections belong to."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from skysift.core.boxes import Floats, Image
-
-
-@dataclass(frozen=True)
-class Georeference:
-    """Where an image's pixels lie on the map."""
-
-    crs: str
-    """As WKT."""
-    transform: tuple[float, ...]
-    """a, b, c, d, e, f: pixel (x, y) is at (a x + b y + c, d x + e y + f)."""
-
-    def to_map(self, points: Floats) -> Floats:
-        matrix = np.array(self.transform, np.float64).reshape(2, 3)
-        return points @ matrix[:, :2].T + matrix[:, 2]
+from skysift.core.georeference import Georeference
 
 
 @dataclass(frozen=True, eq=False)
 class Origin:
     """The image that detections were made in."""
 
-    image: Path | Image = field(repr=False)
+    image: Any = field(repr=False)
+    """A `Path`, a URL, an array or another source. `open_scene(image, bands=bands)` opens it again."""
     width: int
     height: int
     bands: tuple[int, ...] | None = None
@@ -39,3 +25,12 @@ class Origin:
     """How much the image was enlarged for the network. Boxes are in the image's own pixels whatever it is."""
     frame: int | None = None
     """Counted from 0, where the image is a frame of a video."""
+    notes: tuple[str, ...] = ()
+    """Lines for the user, such as why a drone photo is not on the map."""
+
+    @property
+    def name(self) -> str:
+        """The last part of the image's path or URL. Empty for an image in memory."""
+        if isinstance(self.image, str):
+            return self.image.partition("?")[0].rpartition("/")[2]  # a URL's query may hold a secret
+        return self.image.name if isinstance(self.image, Path) else ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import tempfile
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, NamedTuple
 
@@ -25,37 +25,43 @@ KEPT_BYTES = 32 << 20
 
 
 class _Spilled(NamedTuple):
-    """A chunk in the file. It lies column by column, so that a window's part of a long strip is one read."""
+    """A chunk in the temporary file. It lies column by column, so that a window's part of a long strip is one read."""
 
     offset: int
     height: int
 
 
 class ChunkedRaster(Raster):
-    """Decodes chunks of one (height, width), and keeps them until they are released.
+    """Decodes chunks of one (height, width), and keeps them until every reader has released them.
 
-    It always goes along whole rows of chunks, since what lies beneath may be strips or a single stream.
+    It goes along whole rows of chunks, since what lies beneath may be strips or a single stream.
     """
 
-    def __init__(self, origin: Origin, chunk: tuple[int, int]) -> None:
-        self.origin, self._chunk = origin, chunk
+    def __init__(self, origin: Origin, chunk: tuple[int, int], small_chunk: tuple[int, int] | None = None) -> None:
+        """`small_chunk` takes the place of `chunk` when only parts of the image are wanted."""
+        self.origin, self.chunk, self._small_chunk = origin, chunk, small_chunk or chunk
         self._held: dict[int, dict[int, Image | _Spilled]] = {}  # by top, then left
-        self._lefts = range(0, origin.width, chunk[1])
-        self._bytes = self._reached = 0  # in memory; and how many chunks come before the next one to read ahead
+        self._wanted: dict[int, set[int]] | None = None  # lefts by top; None for all
+        self._ahead = self._all_wanted()
+        self._next = next(self._ahead, None)  # the (top, left) that reading ahead has reached
+        self._reader_tops: dict[int, float] = {}
+        self._bytes = self._file_bytes = 0
         self._file: IO[bytes] | None = None
-        self._new_offsets = itertools.count(0, chunk[0] * chunk[1] * 3)
         self._free_offsets: list[int] = []
 
     @abstractmethod
     def decode(self, chunk: Window) -> Image: ...
 
+    @property
+    def top_in_use(self) -> float:
+        """The first row that some reader has not released."""
+        return min(self._reader_tops.values(), default=0)
+
     def read(self, window: Window) -> Image:
-        height, width = self._chunk
-        tops = range(window.top // height * height, window.bottom, height)
-        for top, left in itertools.product(tops, self._lefts):
-            if left not in self._held.get(top, ()):
+        (height, width), (tops, lefts) = self.chunk, self._under(window)
+        for top in tops:
+            for left in sorted({*self._wanted_lefts(top), *lefts}.difference(self._held.get(top, ()))):
                 self._load(top, left)
-        lefts = range(window.left // width * width, window.right, width)
         chunks = [Window(left, top, left + width, top + height) for top in tops for left in lefts]
         if len(chunks) == 1:
             return self._part(chunks[0], window)
@@ -66,14 +72,30 @@ class ChunkedRaster(Raster):
         return pixels
 
     def read_ahead(self, bottom: float) -> None:
-        while self._reached < min(bottom, self.origin.height) / self._chunk[0] * len(self._lefts):
-            row, column = divmod(self._reached, len(self._lefts))
-            self._load(row * self._chunk[0], self._lefts[column])
+        while self._next is not None:
+            top, left = self._next
+            if top + self.chunk[0] * left / self.origin.width >= bottom:  # part of a row of chunks counts in proportion
+                return
+            if left not in self._held.get(top, ()) and top + self.chunk[0] > self.top_in_use:
+                self._load(top, left)
+            self._next = next(self._ahead, None)
 
-    def release(self, top: int) -> None:
+    def limit_to(self, windows: Sequence[Window]) -> None:
+        if not self._held and not self._file:
+            self.chunk = self._small_chunk
+        self._wanted = {}
+        for window in windows:
+            tops, lefts = self._under(window.within(self.origin.width, self.origin.height))
+            for top in tops:
+                self._wanted.setdefault(top, set()).update(lefts)
+        self._ahead = self._all_wanted()
+        self._next = next(self._ahead, None)
+
+    def release(self, top: float, reader: object = None) -> None:
+        self._reader_tops[id(reader)] = top
         if self._bytes <= KEPT_BYTES and not self._file:
             return
-        for passed in [start for start in self._held if start + self._chunk[0] <= top]:
+        for passed in [start for start in self._held if start + self.chunk[0] <= self.top_in_use]:
             for held in self._held.pop(passed).values():
                 if isinstance(held, _Spilled):
                     self._free_offsets.append(held.offset)
@@ -82,42 +104,60 @@ class ChunkedRaster(Raster):
 
     def close(self) -> None:
         self._held.clear()
+        self._ahead.close()
         if self._file:
             self._file.close()
 
+    def _under(self, window: Window) -> tuple[range, range]:
+        """The tops and the lefts of the chunks that a window touches."""
+        height, width = self.chunk
+        first_top, first_left = window.top // height * height, window.left // width * width
+        return range(first_top, window.bottom, height), range(first_left, window.right, width)
+
+    def _wanted_lefts(self, top: int) -> Sequence[int]:
+        return range(0, self.origin.width, self.chunk[1]) if self._wanted is None else sorted(self._wanted.get(top, ()))
+
+    def _all_wanted(self) -> Generator[tuple[int, int], None, None]:
+        for top in range(0, self.origin.height, self.chunk[0]):
+            yield from itertools.product([top], self._wanted_lefts(top))
+
     def _load(self, top: int, left: int) -> None:
-        height, width = self._chunk
+        height, width = self.chunk
         chunk = Window(left, top, left + width, top + height).within(self.origin.width, self.origin.height)
-        self._held.setdefault(top, {})[left] = self._keep(self.decode(chunk))
-        self._reached = max(self._reached, top // height * len(self._lefts) + left // width + 1)
+        pixels = self._keep(self.decode(chunk))
+        self._held.setdefault(top, {})[left] = pixels
 
     def _part(self, chunk: Window, window: Window) -> Image:
         held, part = self._held[chunk.top][chunk.left], window.relative_to(chunk)
         if not isinstance(held, _Spilled):
             return held[part.slices]
-        with self._spill(held.offset + part.left * held.height * 3) as file:
-            columns = np.frombuffer(file.read(part.shape[1] * held.height * 3), np.uint8)
+        column_bytes = held.height * 3
+        with self._file_at(held.offset + part.left * column_bytes) as file:
+            columns = np.frombuffer(file.read(part.shape[1] * column_bytes), np.uint8)
         return _transposed(columns.reshape(-1, held.height, 3)[:, part.top : part.bottom])
 
     def _keep(self, pixels: Image) -> Image | _Spilled:
         if not self._bytes or self._bytes + pixels.nbytes <= MEMORY_BYTES:
             self._bytes += pixels.nbytes
             return pixels
-        offset = self._free_offsets.pop() if self._free_offsets else next(self._new_offsets)
-        with self._spill(offset) as file:
+        if not self._free_offsets:
+            self._free_offsets.append(self._file_bytes)
+            self._file_bytes += self.chunk[0] * self.chunk[1] * 3
+        offset = self._free_offsets.pop()
+        with self._file_at(offset) as file:
             file.write(_transposed(pixels).data)
             file.flush()
         return _Spilled(offset, len(pixels))
 
     @contextmanager
-    def _spill(self, offset: int) -> Iterator[IO[bytes]]:
+    def _file_at(self, offset: int) -> Iterator[IO[bytes]]:
         try:
             self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
             self._file.seek(offset)
             yield self._file
         except OSError as error:
             folder = tempfile.gettempdir()
-            raise OutputError(f"an image this wide needs scratch space in {folder}: {error.strerror}") from error
+            raise OutputError(f"an image this large needs scratch space in {folder}: {error.strerror}") from error
 
 
 def _transposed(pixels: Image) -> Image:

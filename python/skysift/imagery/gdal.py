@@ -16,7 +16,7 @@ from rasterio.crs import CRS
 from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
 
 from skysift.core.boxes import Floats
-from skysift.core.origin import Georeference
+from skysift.core.georeference import AffineGeoreference, Georeference
 from skysift.core.quiet import ignoring
 from skysift.errors import InputError
 from skysift.imagery import signatures
@@ -93,7 +93,7 @@ def georeference_of(dataset: rasterio.DatasetReader, path: Path) -> Georeference
     crs = dataset.crs or _projection_beside(path)
     if not crs or not (crs.is_geographic or crs.is_projected):
         return None
-    return Georeference(crs.to_wkt(), tuple(dataset.transform)[:6])
+    return AffineGeoreference(crs.to_wkt(), tuple(dataset.transform)[:6])
 
 
 def _projection_beside(path: Path) -> CRS | None:

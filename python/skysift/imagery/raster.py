@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -34,8 +34,11 @@ class Raster(ABC):
     def read_ahead(self, bottom: float) -> None:  # noqa: B027
         """Decode down to about that row now. A little after each tile spares the network a long wait at each row."""
 
-    def release(self, top: int) -> None:  # noqa: B027
-        """The rows above `top` are unlikely to be read again."""
+    def release(self, top: float, reader: object = None) -> None:  # noqa: B027
+        """That reader is done with the rows above `top`. They are dropped once all readers are."""
+
+    def limit_to(self, windows: Sequence[Window]) -> None:  # noqa: B027
+        """Only those windows are wanted: the rest is not to be decoded unless it is read."""
 
     def close(self) -> None:  # noqa: B027
         pass

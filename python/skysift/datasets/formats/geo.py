@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from skysift.core.boxes import Floats
-from skysift.core.origin import Georeference
+from skysift.core.georeference import AffineGeoreference, Georeference
 from skysift.datasets import quads
 from skysift.datasets.dataset import Dataset, Label, LabelledImage
 from skysift.datasets.formats import layout
@@ -93,7 +93,7 @@ def _pixels_as_map(layer: Layer, image: Path, image_count: int) -> Georeference:
     """Over an image that is on no map, labels are in pixels, as `skysift detect` writes them."""
     if layer.crs or image_count > 1:
         raise InputError(f"{image} has no georeference, so {layer.path} cannot be placed on it")
-    return Georeference("", (1, 0, 0, 0, 1, 0))
+    return AffineGeoreference("", (1, 0, 0, 0, 1, 0))
 
 
 def _project(layer: Layer, crs: str) -> Floats:
