@@ -25,6 +25,8 @@ class Origin:
     """How much the image was enlarged for the network. Boxes are in the image's own pixels whatever it is."""
     frame: int | None = None
     """Counted from 0, where the image is a frame of a video."""
+    time: float | None = None
+    """Seconds from that video's first frame."""
     notes: tuple[str, ...] = ()
     """Lines for the user, such as why a drone photo is not on the map."""
 
