@@ -11,14 +11,15 @@ import shapely
 import shapely.geometry
 
 from skysift.analysis.zones import Zones
-from skysift.core.origin import Georeference, Origin
+from skysift.core.georeference import AffineGeoreference
+from skysift.core.origin import Origin
 from skysift.errors import InputError
 
 NORTH, STAFF = shapely.box(100, 100, 500, 400), shapely.Polygon([(400, 300), (900, 350), (600, 700)])
 
 
 def image(crs="EPSG:32633", transform=(0.5, 0, 500_000, 0, -0.5, 5_800_000)):
-    georeference = Georeference(pyproj.CRS(crs).to_wkt(), transform) if crs else None
+    georeference = AffineGeoreference(pyproj.CRS(crs).to_wkt(), transform) if crs else None
     return Origin(np.zeros((1, 1, 3), np.uint8), 1000, 800, georeference=georeference)
 
 

@@ -47,3 +47,15 @@ def test_rows_of_several_images_name_their_source():
         "a.tif",
         "c.tif",
     ]
+
+
+def test_concatenated_rows_remember_their_images():
+    def table(name, count):
+        origin = Origin(Path(name), 10, 10)
+        return Detections(np.ones((count, 5)), np.arange(count) / 10, np.zeros(count, int), ("car",), origin)
+
+    joined = Detections.concatenate(
+        [Detections.concatenate([table("a", 2), table("b", 0)]), table("c", 1), table("a", 1)]
+    )
+    parts = joined[::-1].by_image()
+    assert [(part.image_name, part.scores.tolist()) for part in parts] == [("a", [0, 0.1, 0]), ("b", []), ("c", [0])]

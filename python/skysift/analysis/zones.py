@@ -16,6 +16,7 @@ import shapely.affinity
 from skysift.analysis.vectors import Layer, read_layers
 from skysift.core.boxes import Floats, Integers
 from skysift.core.detections import Detections
+from skysift.core.georeference import WGS84, Georeference, reproject
 from skysift.core.origin import Origin
 from skysift.errors import InputError
 
@@ -108,7 +109,8 @@ class Zones:
         Raises:
             InputError: The zones are on the map and the image is not, or the other way round.
         """
-        return PixelZones(self.names, self._from_map(origin) if origin.georeference else self._as_pixels())
+        shapes = self._from_map(origin, origin.georeference) if origin.georeference else self._as_pixels()
+        return PixelZones(self.names, shapes)
 
     @property
     def _could_be_degrees(self) -> bool:
@@ -125,36 +127,36 @@ class Zones:
         # QGIS and ArcGIS show such an image below the x axis.
         return shapely.transform(self.shapes, lambda points: points * (1, -1)) if top + bottom < 0 else self.shapes
 
-    def _from_map(self, origin: Origin) -> np.ndarray:
-        georeference = origin.georeference
-        assert georeference is not None
-        image_crs = pyproj.CRS(georeference.crs)
-        if self.crs is None and not image_crs.is_engineering and not self._could_be_degrees:
-            raise InputError(f"{self.path} names no CRS, and its coordinates are not longitude and latitude")
-        crs = self.crs or (image_crs if image_crs.is_engineering else pyproj.CRS("EPSG:4326"))
-        same = crs == image_crs or (crs.is_engineering and image_crs.is_engineering)
-        try:
-            transformer = None if same else pyproj.Transformer.from_crs(crs, image_crs, always_xy=True)
-        except pyproj.exceptions.ProjError as error:
-            raise InputError(f"cannot bring {self.path} from {crs.name} into the image's {image_crs.name}") from error
+    def _crs_over(self, georeference: Georeference) -> pyproj.CRS:
+        """The coordinate system that the file means."""
+        if georeference.on_earth:
+            if self.crs is None and not self._could_be_degrees:
+                raise InputError(f"{self.path} names no CRS, and its coordinates are not longitude and latitude")
+            if self.crs and self.crs.is_engineering:
+                raise InputError(f"{self.path} is on a local grid, and the image is on the map")
+            return self.crs or pyproj.CRS(WGS84)
+        own = pyproj.CRS(georeference.crs)
+        if self.crs and not self.crs.is_engineering and self.crs != own:
+            raise InputError(f"{self.path} is in {self.crs.name}, and the image is on a grid of its own, {own.name}")
+        return own
 
-        def project(points: Floats, direction: str) -> Floats:
-            return np.column_stack(transformer.transform(*points.T, direction=direction)) if transformer else points
+    def _from_map(self, origin: Origin, georeference: Georeference) -> np.ndarray:
+        crs = self._crs_over(georeference)
+        wkt = crs.to_wkt() if georeference.on_earth else georeference.crs
 
         def to_pixels(points: Floats) -> Floats:
-            points = project(points, "FORWARD")
-            points = _near(points, ground[0, 0]) if image_crs.is_geographic else points
-            matrix = np.reshape(georeference.transform, (2, 3))
-            return np.linalg.solve(matrix[:, :2], (points - matrix[:, 2]).T).T
+            return georeference.to_pixels(reproject(points, wkt, georeference.crs))
 
         # Zones are first cut to the image's surroundings: far from there, its projection or its camera means nothing.
         xs, ys = (np.linspace(-_MARGIN, side + _MARGIN, 17) for side in (origin.width, origin.height))
-        ground = _finite(georeference.to_map(np.stack(np.meshgrid(xs, ys), -1).reshape(-1, 2)))
-        around = _finite(project(ground, "INVERSE"))
+        around = reproject(georeference.to_map(np.stack(np.meshgrid(xs, ys), -1).reshape(-1, 2)), georeference.crs, wkt)
+        around = around[np.isfinite(around).all(1)]
         shapes = np.full(len(self.shapes), shapely.Polygon(), object)
         if len(around) < 3:
             return shapes
-        hull = shapely.multipoints(_near(around, around[0, 0]) if crs.is_geographic else around).convex_hull
+        if crs.is_geographic:
+            around[:, 0] -= 360 * np.round((around[:, 0] - around[0, 0]) / 360)
+        hull = shapely.multipoints(around).convex_hull
         step = hull.length / (4 * _STEPS)
         if crs.is_geographic:  # the file may count longitudes from another meridian, or be cut at 180 degrees
             hull = shapely.union_all([shapely.affinity.translate(hull, turn) for turn in (-360, 0, 360)])
@@ -168,7 +170,13 @@ class Zones:
 
 def count_by_zone(found: Detections) -> ZoneCounts:
     """Count objects by zone and class. An object counts in each zone that holds its centre."""
-    return Counter((WHOLE_IMAGE, name) for name in found.names)
+    if found.zones is None:
+        return Counter((WHOLE_IMAGE, name) for name in found.names)
+    counts: ZoneCounts = Counter()
+    for part in found.by_image():
+        if part.origin and len(part):
+            counts += found.zones.on(part.origin).counts(part.boxes[:, :2], part.names)
+    return counts
 
 
 def _names(layer: Layer) -> list[str]:
@@ -191,12 +199,3 @@ def _joined(pieces: list[shapely.Geometry]) -> shapely.Geometry:
     if len(pieces) == 1:
         return pieces[0]
     return shapely.union_all(pieces) if pieces[0].geom_type == "Polygon" else shapely.multilinestrings(pieces)
-
-
-def _finite(points: Floats) -> Floats:
-    return points[np.isfinite(points).all(1)]
-
-
-def _near(degrees: Floats, longitude: float) -> Floats:
-    """The same points, with longitudes within 180 degrees of `longitude`."""
-    return degrees - np.round((degrees - longitude) / 360) * (360, 0)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +15,9 @@ from numpy.typing import ArrayLike
 from skysift.core.boxes import Floats, Integers, to_corners
 from skysift.core.origin import Origin
 from skysift.errors import OptionError
+
+if TYPE_CHECKING:
+    from skysift.analysis.zones import Zones
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,14 @@ class Detections:
     origin: Origin | None = None
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)
     """Extra columns by name, such as `track_ids`. Each is an array of N rows, and follows its boxes into subsets."""
+    zones: Zones | None = None
+    """The zones that the search was limited to."""
+    axis_classes: frozenset[str] = frozenset()
+    """The classes whose `w` and `angle` follow the object's own axis, such as a fuselage, even if `h` is longer."""
+    origins: tuple[Origin | None, ...] = ()
+    """Where the rows come from several images: those images."""
+    origin_ids: Integers | None = None
+    """(N,) indexes `origins`."""
 
     def __post_init__(self) -> None:
         count = len(self.scores)
@@ -57,8 +68,8 @@ class Detections:
     def concatenate(cls, parts: Iterable[Detections]) -> Detections:
         """The rows of all `parts`, in order. Classes are matched by name, so the parts may come from different models.
 
-        Boxes stay in the pixels of their own images. Parts of one image keep its `origin`. Parts of several have none,
-        and gain a `source` column with each row's file name, and a `frame` column if all are frames of videos.
+        Boxes stay in the pixels of their own images. Parts of one image keep its `origin`. Parts of several keep
+        theirs in `origins`, and gain a `source` column with each row's file name, and `frame` if all are videos'.
 
         Raises:
             OptionError: One part has an extra column that another, with rows, lacks.
@@ -66,8 +77,12 @@ class Detections:
         tables = list(parts)
         if not tables:
             return cls.empty()
-        origin = tables[0].origin
-        if not all(_same_image(origin, table.origin) for table in tables):
+        origins: tuple[Origin | None, ...] = ()
+        origin, origin_ids = tables[0].origin, None
+        zones = next((table.zones for table in tables if table.zones), None)
+        axis_classes = frozenset().union(*(table.axis_classes for table in tables))
+        if any(table.origins or _image_key(origin) != _image_key(table.origin) for table in tables):
+            origins, origin_ids = _joined_origins(tables)
             origin, tables = None, [table._with_source() for table in tables]
         names = tuple(dict.fromkeys(name for table in tables for name in table.class_names))
         if all(table.class_names == tables[0].class_names for table in tables):
@@ -82,6 +97,10 @@ class Detections:
             names,
             origin,
             {name: np.concatenate([table.columns[name] for table in tables]) for name in tables[0].columns},
+            zones,
+            axis_classes,
+            origins,
+            origin_ids,
         )
 
     def __len__(self) -> int:
@@ -92,15 +111,25 @@ class Detections:
         if isinstance(rows, list | tuple | set) and rows and all(isinstance(name, str) for name in rows):
             rows = class_mask(self.class_names, rows)[self.class_ids]
         columns = {name: column[rows] for name, column in self.columns.items()}
-        return type(self)(
-            self.boxes[rows], self.scores[rows], self.class_ids[rows], self.class_names, self.origin, columns
-        )
+        boxes, scores, class_ids = self.boxes[rows], self.scores[rows], self.class_ids[rows]
+        origin_ids = None if self.origin_ids is None else self.origin_ids[rows]
+        return replace(self, boxes=boxes, scores=scores, class_ids=class_ids, columns=columns, origin_ids=origin_ids)
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{count} {name}" for name, count in self.counts().items()) or "none"
         place = f" in {self.image_name}" if self.image_name else ""
         extras = f", with {', '.join(self.columns)}" if self.columns else ""
         return f"<Detections{place}: {counts}{extras}>"
+
+    def by_image(self) -> Iterator[Detections]:
+        """Each image's rows, with its `origin`. An image in which nothing was found has a table too."""
+        if self.origin_ids is None:
+            yield self
+            return
+        counts = np.bincount(self.origin_ids, minlength=len(self.origins))
+        groups = np.split(np.argsort(self.origin_ids, kind="stable"), np.cumsum(counts)[:-1])
+        for origin, rows in zip(self.origins, groups, strict=True):
+            yield replace(self[rows], origin=origin, origins=(), origin_ids=None)
 
     def with_columns(self, **columns: ArrayLike) -> Detections:
         """A copy with those extra columns added or replaced. Each has N rows, or is one value for all of them."""
@@ -169,8 +198,16 @@ def class_mask(known: tuple[str, ...], chosen: Iterable[str]) -> np.ndarray:
     return np.array([name in names for name in known], bool)
 
 
-def _same_image(a: Origin | None, b: Origin | None) -> bool:
-    if a is None or b is None or a is b:
-        return a is b
-    same_pixels = a.image is b.image or (isinstance(a.image, Path) and isinstance(b.image, Path) and a.image == b.image)
-    return same_pixels and a.frame == b.frame
+def _image_key(origin: Origin | None) -> object:
+    """Equal for two results of one image."""
+    return origin and (origin.image if isinstance(origin.image, Path | str) else id(origin.image), origin.frame)
+
+
+def _joined_origins(tables: list[Detections]) -> tuple[tuple[Origin | None, ...], Integers]:
+    """The distinct images of all the tables, and each row's index into them."""
+    known: dict[object, tuple[int, Origin | None]] = {}
+    ids = []
+    for table in tables:
+        own = [known.setdefault(_image_key(one), (len(known), one))[0] for one in table.origins or [table.origin]]
+        ids.append(np.full(len(table), own[0]) if table.origin_ids is None else np.array(own)[table.origin_ids])
+    return tuple(origin for _, origin in known.values()), np.concatenate(ids)
