@@ -182,6 +182,8 @@ def test_each_moment_goes_to_one_stage(count, ahead):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(stages, "time", SimpleNamespace(perf_counter=lambda: now[0]))
-        clock = stages.StageClock(SimpleNamespace(name="", description="", manifest=None, run=run))
+        clock = stages.StageClock(
+            SimpleNamespace(name="", description="", manifest=None, max_tile=0, tile_step=0, run=run)
+        )
         assert list(taking(100, clock.run(taking(1, range(count)), 0, 0))) == list(range(count))
         assert clock.lap() == {"read": count, "network": 10 * count, "merge": 100 * count}

@@ -24,6 +24,7 @@ class Outliner:
     """Each colour channel is a class, and each value in it one object. Parts score as well as wholes."""
 
     name = description = "outliner"
+    max_tile, tile_step = 256, 32
 
     def __init__(self, lag=3, **fields):
         self.manifest = Manifest(("red", "green", "blue"), (8,), ((8, 8),), **{"tile": 256, "overlap": 64} | fields)
@@ -33,7 +34,7 @@ class Outliner:
         pending = deque()
         for tile in tiles:
             self.tiles += 1
-            pending.append(self._outline(tile))
+            pending.append(self._outline(tile.padded(self.manifest.padding)))
             if len(pending) > self._lag:
                 yield pending.popleft()
         yield from pending

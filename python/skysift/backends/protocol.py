@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
+
+import numpy as np
 
 from skysift.core.boxes import Image
 from skysift.core.candidates import Candidates
@@ -27,6 +29,33 @@ class Settings:
             raise OptionError(f"device must be 0 or more, not {self.device}")
 
 
+class Tile(NamedTuple):
+    """One input of the network. The back end pads `pixels` to `shape` at the right and the bottom."""
+
+    pixels: Image
+    """uint8 (h, w, 3) with any strides: usually a view of the image, which must not change until its result is out."""
+    shape: tuple[int, int]
+    """Height and width: at least those of `pixels`, and multiples of 32."""
+
+    @classmethod
+    def whole(cls, pixels: Image) -> Tile:
+        """A tile that needs no padding."""
+        return cls(pixels, (pixels.shape[0], pixels.shape[1]))
+
+    def copy_to(self, out: Image, padding: int) -> None:
+        """Write the tile into the (*shape, 3) array `out`, with the grey level `padding` beyond its pixels."""
+        height, width = self.pixels.shape[:2]
+        out[:height, :width], out[height:], out[:height, width:] = self.pixels, padding, padding
+
+    def padded(self, padding: int) -> Image:
+        """The tile as a contiguous (*shape, 3) array, which is `pixels` itself where that is one already."""
+        if self.pixels.shape[:2] == self.shape:
+            return np.ascontiguousarray(self.pixels)
+        out = np.empty((*self.shape, 3), np.uint8)
+        self.copy_to(out, padding)
+        return out
+
+
 class Backend(Protocol):
     """Safe to use from several threads at once."""
 
@@ -34,12 +63,15 @@ class Backend(Protocol):
     description: str
     """For people: the precision as its first word, then what it runs on."""
     manifest: Manifest
+    max_tile: int
+    """The largest side in pixels that windows should have, where the user names none."""
+    tile_step: int
+    """Windows that are fitted to an image have sides that are multiples of this, so that their shapes are few."""
 
-    def run(self, tiles: Iterable[Image], min_score: float, nms: float) -> Iterator[Candidates]:
+    def run(self, tiles: Iterable[Tile], min_score: float, nms: float) -> Iterator[Candidates]:
         """Each tile's boxes after NMS by the manifest's metric, best first, in the tiles' order.
 
-        Tiles are contiguous (H, W, 3) arrays whose sides are multiples of 32. The back end takes a few
-        ahead, so that making the next ones overlaps with running these.
+        The back end takes a few tiles ahead, so that making the next ones overlaps with running these.
         """
 
     def close(self) -> None: ...

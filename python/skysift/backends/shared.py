@@ -6,8 +6,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from skysift.backends.protocol import Backend
-from skysift.core.boxes import Image
+from skysift.backends.protocol import Backend, Tile
 from skysift.core.candidates import Candidates
 from skysift.errors import BackendError
 
@@ -20,6 +19,7 @@ class SharedBackend:
 
     def __init__(self, backend: Backend) -> None:
         self.name, self.description, self.manifest = backend.name, backend.description, backend.manifest
+        self.max_tile, self.tile_step = backend.max_tile, backend.tile_step
         self._backend: Backend | None = backend
         self._lock, self._inside = threading.Lock(), 0
 
@@ -28,7 +28,7 @@ class SharedBackend:
             raise BackendError("this detector is closed")
         return backend
 
-    def run(self, tiles: Iterable[Image], min_score: float, nms: float) -> Iterator[Candidates]:
+    def run(self, tiles: Iterable[Tile], min_score: float, nms: float) -> Iterator[Candidates]:
         with self._entered() as backend:
             results = backend.run(tiles, min_score, nms)
         while True:

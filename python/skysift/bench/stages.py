@@ -6,8 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from skysift.backends.protocol import Backend
-from skysift.core.boxes import Image
+from skysift.backends.protocol import Backend, Tile
 from skysift.core.candidates import Candidates
 
 STAGES = ("read", "network", "merge")
@@ -22,11 +21,12 @@ class StageClock:
 
     def __init__(self, backend: Backend) -> None:
         self.name, self.description, self.manifest = backend.name, backend.description, backend.manifest
+        self.max_tile, self.tile_step = backend.max_tile, backend.tile_step
         self._backend = backend
         self._seconds = dict.fromkeys(STAGES, 0.0)
         self._stage, self._since = "merge", time.perf_counter()
 
-    def run(self, tiles: Iterable[Image], min_score: float, nms: float) -> Iterator[Candidates]:
+    def run(self, tiles: Iterable[Tile], min_score: float, nms: float) -> Iterator[Candidates]:
         return self._timed("network", self._backend.run(self._timed("read", tiles), min_score, nms))
 
     def close(self) -> None:

@@ -9,13 +9,12 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from skysift.backends.protocol import Backend
-from skysift.core.boxes import Image
+from skysift.backends.protocol import Backend, Tile
 from skysift.core.candidates import Candidates
 from skysift.core.detections import Detections
 from skysift.core.window import Window
 from skysift.imagery.images import ImageLike, open_raster
-from skysift.imagery.raster import is_blank, read_part, to_tile
+from skysift.imagery.raster import is_blank, read_part
 from skysift.imagery.resolution import Zoom, ground_resolution, pixel_sides
 from skysift.imagery.video import is_video, read_frames
 from skysift.pipeline import seams, tiling
@@ -53,7 +52,7 @@ class Sweep:
         running = sum(not is_look for _, is_look in self._running)
         return 1.0 if self.is_done else (len(self.grid) - self._unread - running) / (len(self.grid) + 1)
 
-    def next_tile(self) -> Image | None:
+    def next_tile(self) -> Tile | None:
         """The next window's pixels, or None if they are blank."""
         if is_look := bool(self._waiting_looks):
             window = self._waiting_looks.popleft()
@@ -64,12 +63,12 @@ class Sweep:
             self._raster.read_ahead(window.bottom + self.grid.tops.step * window.left / self.grid.width)
         return self._start(window, is_look)
 
-    def _start(self, window: Window, is_look: bool) -> Image | None:
+    def _start(self, window: Window, is_look: bool) -> Tile | None:
         part = read_part(self._raster, window)
         if is_blank(part):
             return None
         self._running.append((window, is_look))
-        return to_tile(part, window, self._request.manifest.padding)
+        return Tile(part, window.shape)
 
     def add(self, candidates: Candidates) -> None:
         """The result of the oldest tile that has none yet."""
@@ -79,7 +78,7 @@ class Sweep:
     def run_part(self, backend: Backend, windows: Sequence[Window]) -> list[tuple[Window, Candidates]]:
         """Only those windows, top first and less the blank ones, for another process's sweep to `record`."""
 
-        def tiles() -> Iterator[Image]:
+        def tiles() -> Iterator[Tile]:
             for window in sorted(windows, key=lambda window: window.top):
                 self._raster.release(window.top)
                 if (tile := self._start(window, False)) is not None:
@@ -156,7 +155,7 @@ class Sweeps:
         if self._request.progress and self._open:
             self._request.progress(self._open[0].share_done)
 
-    def _tiles(self) -> Iterator[Image]:
+    def _tiles(self) -> Iterator[Tile]:
         while sweep := next((sweep for sweep in self._open if sweep.has_windows), None) or self._open_next():
             try:
                 tile = sweep.next_tile()

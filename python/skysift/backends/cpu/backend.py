@@ -18,10 +18,10 @@ import numpy as np
 
 from skysift import ops
 from skysift.backends.cpu.compiled import Compiler
-from skysift.backends.protocol import Settings
+from skysift.backends.protocol import Settings, Tile
 from skysift.core.boxes import Floats, Image
 from skysift.core.candidates import Candidates
-from skysift.core.manifest import METADATA_KEY, Manifest
+from skysift.core.manifest import METADATA_KEY, SIZE_MULTIPLE, Manifest
 from skysift.core.telemetry import import_openvino
 from skysift.errors import ModelError, OptionError
 from skysift.zoo import catalog
@@ -77,6 +77,7 @@ class CpuBackend:
     """Runs many tiles with one core each, which is fastest, and a lone tile on all cores, which is soonest."""
 
     name = "cpu"
+    max_tile, tile_step = 2304, SIZE_MULTIPLE
 
     def __init__(self, model: Path, settings: Settings) -> None:
         path = _model_file(model, settings.precision)
@@ -95,7 +96,7 @@ class CpuBackend:
         self._idle: dict[tuple[int, int | None], queue.SimpleQueue[Any]] = {}  # requests, by streams and fixed side
         self._compiling = threading.Lock()
 
-    def run(self, tiles: Iterable[Image], min_score: float, nms: float) -> Iterator[Candidates]:
+    def run(self, tiles: Iterable[Tile], min_score: float, nms: float) -> Iterator[Candidates]:
         tiles = iter(tiles)
         first = list(islice(tiles, 2))
         if len(first) == 1:
@@ -118,8 +119,8 @@ class CpuBackend:
         self._workers.shutdown(cancel_futures=True)
         self._idle.clear()
 
-    def _detect(self, tile: Image, streams: int, min_score: float, nms: float) -> Candidates:
-        with self._heads(tile, streams) as heads:
+    def _detect(self, tile: Tile, streams: int, min_score: float, nms: float) -> Candidates:
+        with self._heads(tile.padded(self.manifest.padding), streams) as heads:
             found = Candidates(*ops.decode(heads, self.manifest, min_score))
         return found.take(ops.nms(*found, nms, self.manifest.nms_metric))
 

@@ -20,6 +20,7 @@ import numpy as np
 
 from skysift.backends.gpu.buffers import Plan, Runner, Shape, Slot, shape_of
 from skysift.backends.gpu.driver import Driver
+from skysift.backends.protocol import Tile
 from skysift.core.boxes import Floats, Image
 from skysift.core.candidates import Candidates
 from skysift.core.manifest import SIZE_MULTIPLE
@@ -45,17 +46,17 @@ class DevicePipeline:
         self.manifest, self._driver, self._runner, self._batch = runner.manifest, driver, runner, batch
         self._plans: OrderedDict[Shape, Plan] = OrderedDict()  # least recently used first
         self._idle: deque[Slot] = deque()
-        self._closed = False
+        self._closed, self.max_tile, self.tile_step = False, 2048, 256
         with driver.current(), ExitStack() as streams:
             self._upload, self._compute = (streams.enter_context(driver.stream()) for _ in range(2))
             # Capture has a stream of its own, since other threads may be waiting for events of the other two.
             self._capture = streams.enter_context(driver.stream()) if graphs else None
             self._streams = streams.pop_all()
 
-    def run(self, tiles: Iterable[Image], min_score: float, nms: float) -> Iterator[Candidates]:
+    def run(self, tiles: Iterable[Tile], min_score: float, nms: float) -> Iterator[Candidates]:
         flying: deque[Slot] = deque()
         try:
-            for batch in self._batches(tiles):
+            for batch in self._batches(tile.padded(self.manifest.padding) for tile in tiles):
                 flying.append(self._borrow(shape_of(batch)))
                 self._submit(flying[-1], batch, min_score, nms)
                 if len(flying) == IN_FLIGHT:

@@ -9,7 +9,7 @@ import numpy as np
 
 from skysift import ops
 from skysift.backends.gpu.pipeline import DevicePipeline
-from skysift.backends.protocol import Settings
+from skysift.backends.protocol import Settings, Tile
 from skysift.backends.tensorrt.probe import TOLERANCE, Probe
 from skysift.core.candidates import Candidates
 from skysift.errors import CheckError
@@ -40,7 +40,7 @@ def verify(pipeline: DevicePipeline, probe: Probe, precision: str) -> None:
     expected = Candidates(*ops.decode(heads, pipeline.manifest, 0.0))
     expected = expected.take(ops.nms(*expected, threshold, pipeline.manifest.nms_metric))
     # Second in a batch, so that the strides between images are checked too. Another batch size can round otherwise.
-    _, found = pipeline.run([255 - probe.tile, probe.tile], 0.0, threshold)
+    _, found = pipeline.run(map(Tile.whole, [255 - probe.tile, probe.tile]), 0.0, threshold)
     matched = (ops.iou(expected.boxes, found.boxes).max(1, initial=0) > 0.7).sum()
     if matched < MIN_MATCHED[precision] * max(len(expected.scores), len(found.scores)):
         raise CheckError("the GPU's decoding and NMS give other boxes than the CPU's")

@@ -8,10 +8,10 @@ from dataclasses import replace
 from skysift.backends.gpu.driver import Driver
 from skysift.backends.gpu.pipeline import ENQUEUING, DevicePipeline
 from skysift.backends.gpu.verify import verify
+from skysift.backends.protocol import Tile
 from skysift.backends.tensorrt.library import Library
 from skysift.backends.tensorrt.runner import EngineRunner
 from skysift.backends.tensorrt.stored import Engine
-from skysift.core.boxes import Image
 from skysift.core.candidates import Candidates
 from skysift.errors import OptionError
 
@@ -36,7 +36,7 @@ class TensorRtBackend(DevicePipeline):
             self.close()
             raise
 
-    def run(self, tiles: Iterable[Image], min_score: float, nms: float) -> Iterator[Candidates]:
+    def run(self, tiles: Iterable[Tile], min_score: float, nms: float) -> Iterator[Candidates]:
         return super().run(map(self._fitting, tiles), min_score, nms)
 
     def close(self) -> None:
@@ -44,7 +44,7 @@ class TensorRtBackend(DevicePipeline):
         with ENQUEUING, self._driver.current():
             self._engine_runner.close()
 
-    def _fitting(self, tile: Image) -> Image:
-        if max(tile.shape[:2]) > self._max_tile:
+    def _fitting(self, tile: Tile) -> Tile:
+        if max(tile.shape) > self._max_tile:
             raise OptionError(f"this engine takes tiles of up to {self._max_tile} px; its recipe's max_tile sets that")
         return tile

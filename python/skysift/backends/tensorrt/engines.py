@@ -15,7 +15,7 @@ from skysift.backends.gpu.driver import Driver
 from skysift.backends.gpu.pipeline import ENQUEUING
 from skysift.backends.gpu.pycuda_driver import PycudaDriver
 from skysift.backends.gpu.verify import RUNS, cpu_probe
-from skysift.backends.protocol import Settings
+from skysift.backends.protocol import Settings, Tile
 from skysift.backends.tensorrt import builder, graph, plugins
 from skysift.backends.tensorrt.backend import TensorRtBackend
 from skysift.backends.tensorrt.library import RTX, STANDARD, Library, installed_libraries, load_library
@@ -117,7 +117,7 @@ def _onnx_file(model: Path, precision: str | None) -> Path:
 def _seconds(library: Library, engine: Engine, driver: Driver) -> float:
     """The least time for a run of full batches. Raises if the engine fails its check."""
     side = min(engine.manifest.tile, engine.recipe.max_tile)
-    tiles, least = [draw_scene(side, side)] * (engine.recipe.batch * TIMED_BATCHES), math.inf
+    tiles, least = [Tile.whole(draw_scene(side, side))] * (engine.recipe.batch * TIMED_BATCHES), math.inf
     with closing(TensorRtBackend(library, engine, driver)) as backend:
         for _ in range(RUNS):
             started = time.perf_counter()
