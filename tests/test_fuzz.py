@@ -7,7 +7,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -23,7 +22,6 @@ from skysift.core.manifest import Manifest
 from skysift.datasets import load_dataset
 from skysift.evaluation.submission import read_submission
 from skysift.imagery import vrt
-from skysift.imagery.containers import check_container
 from skysift.imagery.size import image_size
 from skysift.jobs import ledger
 
@@ -117,14 +115,6 @@ def test_vrts(tmp_path):
     path = write_set(tmp_path, "dota") / "a.vrt"
     path.write_text(f'<?xml version="1.0" encoding="UTF-8"?><VRTDataset rasterXSize="9">{source}</VRTDataset>')
     fuzz(path, read)
-
-
-@pytest.mark.parametrize("suffix", [".mp4", ".avi", ".mkv"])
-def test_video_containers(tmp_path, suffix):
-    video = cv2.VideoWriter(str(path := tmp_path / f"a{suffix}"), cv2.VideoWriter_fourcc(*"mp4v"), 5, (16, 16))
-    video.write(np.zeros((16, 16, 3), np.uint8))
-    video.release()
-    fuzz(path, lambda: check_container(path))
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp"])

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from skysift.core.detections import Detections
 from skysift.core.files import atomic_path
 from skysift.errors import OptionError, OutputError
-from skysift.imagery.video import DEFAULT_FPS, Recorder, Video, is_video
 from skysift.io import labels
 from skysift.io.formats import FOR_VIDEO, check_holds_video, extension_of, format_of
 from skysift.io.geojson import GeoJsonWriter
@@ -50,13 +49,12 @@ def check_replaceable(path: Path, name: str, source: Path | None) -> None:
 
 @contextmanager
 def encoding(file: BinaryIO, name: str, source: Path | None) -> Iterator[Add]:
-    """Like `writing`, to a file that is open. Only mp4 needs it to have a name."""
+    """Like `writing`, to a file that is open."""
     if name == "mp4":
-        from skysift.reporting.picture import to_frame  # OpenCV is slow to load
+        from skysift.io.video import write_video  # PyAV and OpenCV are slow to load
 
-        with closing(Recorder(Path(file.name), _frame_rate(source))) as recorder:
-            yield lambda found: recorder.add(to_frame(found))
-            recorder.finish()
+        with write_video(file, source) as add:
+            yield add
     else:
         writer = _writer(file, name, source)
         yield writer.add
@@ -95,13 +93,6 @@ def _encode(found: Detections, name: str) -> bytes:
 
         return to_picture(found, extension_of(name))
     return {"dota": labels.to_dota, "yolo-obb": labels.to_yolo_obb, "coco": labels.to_coco}[name](found)
-
-
-def _frame_rate(source: Path | None) -> float:
-    if source is None or not is_video(source):
-        return DEFAULT_FPS
-    with closing(Video(source)) as video:
-        return video.fps
 
 
 def _check_not_input(path: Path, source: object) -> None:
