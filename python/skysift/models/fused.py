@@ -27,6 +27,8 @@ class FusedOps:
             return x.mean((2, 3), keepdim=True), x.amax((2, 3), keepdim=True)
         mean, peak = (F.avg_pool2d(x, cell), F.max_pool2d(x, cell)) if cell > 1 else (x, x)
         reach = window // 2
+        # On CUDA, padded average pooling of channels-last maps has wrong gradients (pytorch/pytorch#188344).
+        mean = mean.contiguous()
         return F.avg_pool2d(mean, window, 1, reach, count_include_pad=False), F.max_pool2d(peak, window, 1, reach)
 
     def cbam_spatial_pool(self, x: Tensor, gate: Tensor, cell: int) -> Tensor:
