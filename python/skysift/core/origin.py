@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from skysift.core.boxes import Floats
 from skysift.core.georeference import Georeference
 
 
@@ -27,6 +28,8 @@ class Origin:
     """Counted from 0, where the image is a frame of a video."""
     time: float | None = None
     """Seconds from that video's first frame."""
+    to_first_frame: Floats | None = field(default=None, repr=False)
+    """Set by tracking: the 3 x 3 homography from this frame's pixels to the same ground in the first frame's."""
     notes: tuple[str, ...] = ()
     """Lines for the user, such as why a drone photo is not on the map."""
 

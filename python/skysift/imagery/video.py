@@ -55,7 +55,7 @@ class Video:
     def __init__(self, path: Path) -> None:
         import av  # slow to load
 
-        from skysift.imagery.video_damage import SELF_CONTAINED
+        from skysift.imagery.containers import open_container
 
         self._path = path
         limit = {"max_pixels": str(MAX_FRAME_PIXELS)}
@@ -69,7 +69,7 @@ class Video:
             except OSError as error:
                 raise InputError(f"cannot read {path}: {error.strerror}") from error
             try:
-                container = opened.enter_context(av.open(file, "r", options=limit, container_options=SELF_CONTAINED))
+                container = opened.enter_context(open_container(file, **limit))
             except (av.FFmpegError, OSError) as error:
                 raise InputError(f"{path} is cut short, or is not an MP4, MOV, AVI, Matroska or MPEG video") from error
             stream = container.streams.best("video")
@@ -104,7 +104,7 @@ class Video:
     def _decode(self) -> Iterator[av.VideoFrame]:
         import av
 
-        from skysift.imagery.video_damage import check_no_frame_is_lost
+        from skysift.imagery.containers import check_no_frame_is_lost
 
         count, seen_keyframe = 0, False
         try:

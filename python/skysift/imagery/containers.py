@@ -1,11 +1,11 @@
-"""Noticing the frames that a video has lost. FFmpeg passes over them, and takes an early end for the real one."""
+"""Opening a video safely, and noticing lost frames: FFmpeg passes over them, and takes any end for the real one."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import av
 from av.container import InputContainer
@@ -26,7 +26,14 @@ AVI_UNKNOWN_LENGTH = 2**30
 """The number of frames that an AVI states if it was written to a pipe."""
 # FFmpeg picks a reader by a file's content, and some readers open the files or URLs that it lists. So it is given an
 # open file, only the readers of self-contained formats, and no protocol with which to open anything else.
-SELF_CONTAINED = {"format_whitelist": "mov,avi,matroska,mpegts,mpeg", "protocol_whitelist": "none"}
+_SELF_CONTAINED = {"format_whitelist": "mov,avi,matroska,mpegts,mpeg", "protocol_whitelist": "none"}
+# Older versions of PyAV refuse a title that is not UTF-8, unless told otherwise.
+_ANY_TITLE: dict[str, Any] = {"metadata_errors": "replace"} if "metadata_errors" in dir(InputContainer) else {}
+
+
+def open_container(file: BinaryIO, **options: str) -> InputContainer:
+    """Opens a video that holds its own frames. `options` are FFmpeg's, for the reader and the decoders."""
+    return av.open(file, "r", options=options, container_options=_SELF_CONTAINED, **_ANY_TITLE)
 
 
 def check_no_frame_is_lost(path: Path, stream: av.VideoStream, fps: float) -> None:
@@ -41,8 +48,8 @@ def check_no_frame_is_lost(path: Path, stream: av.VideoStream, fps: float) -> No
             raise InputError(f"{path} is cut short: it has {size:,} of at least {needed:,} bytes")
         return
     # The frames that FFmpeg reads to probe a file join its index, and would pass for an AVI's own.
-    options = SELF_CONTAINED | ({"probesize": "32"} if kind == "avi" else {})
-    with path.open("rb") as file, av.open(file, "r", container_options=options) as container:
+    options = {"probesize": "32"} if kind == "avi" else {}
+    with path.open("rb") as file, open_container(file, **options) as container:
         if kind == "avi":
             _check_avi(path, container, stream.index, size)
         else:
@@ -84,7 +91,8 @@ def _check_times(path: Path, container: InputContainer, video: int, period: floa
         if packet.is_corrupt:
             last_break = frames
         frames, previous = frames + 1, time
-    if is_matroska and container.duration_estimation_method == "stream":
+    # Matroska states no duration for a stream. One that has any got it, like the file, from a guess by bit rate.
+    if is_matroska and container.streams[video].duration is None:
         stated = (container.duration or 0) / av.time_base
         if stated > end + period / 2 + SOUND_SLACK_SECONDS * (len(container.streams) > 1):
             raise InputError(f"{path} is cut short: it has {end:.2f} of {stated:.2f} seconds")
