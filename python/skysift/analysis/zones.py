@@ -18,6 +18,7 @@ from skysift.core.boxes import Floats, Integers
 from skysift.core.detections import Detections
 from skysift.core.georeference import WGS84, Georeference, reproject
 from skysift.core.origin import Origin
+from skysift.core.window import Window
 from skysift.errors import InputError
 
 WHOLE_IMAGE = "all"
@@ -43,6 +44,12 @@ class PixelZones:
     def region(self) -> shapely.Geometry:
         """The ground that any zone covers."""
         return shapely.union_all(self.shapes)
+
+    def outlines(self, window: Window) -> dict[str, list[Floats]]:
+        """The (M, 2) closed rings of each zone that has a part in `window`, cut to it."""
+        inside = shapely.intersection(self.shapes, shapely.box(*window))
+        rings = [shapely.get_rings(_pieces(shape, 2) or None) for shape in inside]
+        return {name: list(map(shapely.get_coordinates, own)) for name, own in zip(self.names, rings, strict=True) if len(own)}
 
     def holding(self, points: Floats) -> tuple[Integers, Integers]:
         """The indexes of (N, 2) points and of the zones that hold them, as pairs in order. An edge counts as inside."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,8 @@ from skysift.core.origin import Origin
 from skysift.errors import OptionError
 
 if TYPE_CHECKING:
+    from geopandas import GeoDataFrame
+
     from skysift.analysis.zones import Zones
 
 
@@ -42,8 +44,6 @@ class Detections:
     """Extra columns by name, such as `track_ids`. Each is an array of N rows, and follows its boxes into subsets."""
     zones: Zones | None = None
     """The zones that the search was limited to."""
-    axis_classes: frozenset[str] = frozenset()
-    """The classes whose `w` and `angle` follow the object's own axis, such as a fuselage, even if `h` is longer."""
     origins: tuple[Origin | None, ...] = ()
     """Where the rows come from several images: those images."""
     origin_ids: Integers | None = None
@@ -80,7 +80,6 @@ class Detections:
         origins: tuple[Origin | None, ...] = ()
         origin, origin_ids = tables[0].origin, None
         zones = next((table.zones for table in tables if table.zones), None)
-        axis_classes = frozenset().union(*(table.axis_classes for table in tables))
         if any(table.origins or _image_key(origin) != _image_key(table.origin) for table in tables):
             origins, origin_ids = _joined_origins(tables)
             origin, tables = None, [table._with_source() for table in tables]
@@ -98,7 +97,6 @@ class Detections:
             origin,
             {name: np.concatenate([table.columns[name] for table in tables]) for name in tables[0].columns},
             zones,
-            axis_classes,
             origins,
             origin_ids,
         )
@@ -130,6 +128,13 @@ class Detections:
         groups = np.split(np.argsort(self.origin_ids, kind="stable"), np.cumsum(counts)[:-1])
         for origin, rows in zip(self.origins, groups, strict=True):
             yield replace(self[rows], origin=origin, origins=(), origin_ids=None)
+
+    def map_images(self, function: Callable[[Detections], np.ndarray]) -> np.ndarray:
+        """Calls `function` for each table of `by_image`, and joins the rows that it returns in this table's order."""
+        if self.origin_ids is None:
+            return function(self)
+        joined = np.concatenate([function(part) for part in self.by_image()])
+        return joined[np.argsort(np.argsort(self.origin_ids, kind="stable"))]
 
     def with_columns(self, **columns: ArrayLike) -> Detections:
         """A copy with those extra columns added or replaced. Each has N rows, or is one value for all of them."""
@@ -176,6 +181,24 @@ class Detections:
 
         with writing(path, format) as add:
             add(self)
+
+    def to_geopandas(self) -> GeoDataFrame:
+        """The boxes as polygons in the image's own CRS, with a GeoPackage's columns. Needs geopandas installed."""
+        from skysift.io.features import to_layer
+
+        return to_layer(self).to_geopandas()
+
+    @property
+    def __geo_interface__(self) -> dict[str, Any]:
+        """A GeoJSON feature collection, as `save` writes it."""
+        from skysift.io.geojson import feature_collection
+
+        return feature_collection(self)
+
+    def _repr_jpeg_(self) -> bytes | None:
+        from skysift.io.results import notebook_picture
+
+        return notebook_picture(self)
 
     def _class_ids_in(self, names: tuple[str, ...]) -> Integers:
         if names == self.class_names:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from skysift.analysis.zones import WHOLE_IMAGE
 from skysift.core.files import write_atomically
-from skysift.io.spreadsheet import as_text
+from skysift.io.spreadsheet import csv_lines
 
 
 def write_counts(
@@ -30,8 +30,7 @@ def write_counts(
     Raises:
         OutputError: The file cannot be written.
     """
-    text = io.StringIO()
-    rows = [(as_text(z), as_text(c), counts.get((z, c), 0)) for z in zones or [WHOLE_IMAGE] for c in classes]
-    csv.writer(text).writerows([("zone", "class", "count"), *rows])
-    table = text.getvalue()
-    write_atomically(Path(path), table.encode("ascii" if table.isascii() else "utf-8-sig", "backslashreplace"))
+    pairs = [(zone, name) for zone in zones or [WHOLE_IMAGE] for name in classes]
+    columns = dict(zip(("zone", "class"), np.array(pairs, object).reshape(-1, 2).T, strict=True))
+    columns["count"] = np.array([counts.get(pair, 0) for pair in pairs], int)
+    write_atomically(Path(path), b"".join(csv_lines(columns)))

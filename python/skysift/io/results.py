@@ -1,100 +1,155 @@
-"""Writing the detections of an image, or of one frame after another, in any format."""
+"""Writing the detections of one image, of several, or of one frame after another, in any format."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from skysift.core.detections import Detections
-from skysift.core.files import atomic_path
-from skysift.errors import OptionError, OutputError
+from skysift.core.files import atomic_path, write_atomically
+from skysift.errors import OptionError, OutputError, SkysiftError
 from skysift.io import labels
-from skysift.io.formats import FOR_VIDEO, check_holds_video, extension_of, format_of
-from skysift.io.geojson import GeoJsonWriter
-from skysift.io.spreadsheet import CsvWriter
+from skysift.io.features import to_layer
+from skysift.io.formats import check_holds_several, check_holds_video, extension_of, format_of
+from skysift.io.geojson import to_geojson, write_geojson
+from skysift.io.layers import Layer
+from skysift.io.spreadsheet import write_csv
 
 Add = Callable[[Detections], None]
 PathLike = str | os.PathLike[str]
+
+NOTEBOOK_SIDE = 1600
+"""The longest side in pixels of a picture in a notebook."""
 
 
 @contextmanager
 def writing(path: PathLike, format: str | None = None, *, source: PathLike | None = None) -> Iterator[Add]:
     """Yields a function to call with each result. The file appears, whole, only if the block ends without error.
 
-    `source` is the video that the results come from: it gives its name and its frame rate, and is not overwritten.
+    Args:
+        path: The file to write.
+        format: A name in `skysift.io.formats.FORMATS`. By default, as the extension says.
+        source: The video that the results come from. It gives its name and its frame rate, and is not overwritten.
+
+    Raises:
+        OptionError: The format is unknown, or holds one image and was given more.
+        OutputError: The file cannot be written, or must not be replaced.
     """
     path, source = Path(path), None if source is None else Path(source)
     name = format or format_of(path)
     extension_of(name)
     check_replaceable(path, name, source)
-    with atomic_path(path) as scratch, scratch.open("wb") as file, encoding(file, name, source) as add:
+    with atomic_path(path) as scratch, scratch.open("wb") as file, encoding(file, name, source, path) as add:
 
         def checked(found: Detections) -> None:
-            _check_not_input(path, found.origin.image if found.origin else None)
+            images = [origin.image for origin in found.origins or [found.origin] if origin]
+            _check_not_input(path, *images, found.zones and found.zones.path)
             add(found)
 
         yield checked
 
 
-def check_replaceable(path: Path, name: str, source: Path | None) -> None:
-    _check_not_input(path, source)
-    if name == "gpkg":
-        from skysift.io import geopackage
-
-        geopackage.check_replaceable(path)
-
-
 @contextmanager
-def encoding(file: BinaryIO, name: str, source: Path | None) -> Iterator[Add]:
-    """Like `writing`, to a file that is open."""
+def encoding(file: BinaryIO, name: str, source: Path | None = None, path: Path | None = None) -> Iterator[Add]:
+    """Like `writing`, to an open file. `path` is the name that it will have, for a format that refers to other files."""
+    writer: AbstractContextManager[Add]
     if name == "mp4":
         from skysift.io.video import write_video  # PyAV and OpenCV are slow to load
 
-        with write_video(file, source) as add:
-            yield add
+        writer = write_video(file, source)
+    elif name == "csv":
+        writer = write_csv(file, source.name if source else None)
     else:
-        writer = _writer(file, name, source)
-        yield writer.add
-        writer.finish()
+        writer = write_geojson(file) if name == "geojson" else _write_at_end(file, name, path)
+    with writer as add:
+        yield add
     file.flush()
 
 
-def _writer(file: BinaryIO, name: str, source: Path | None) -> GeoJsonWriter | CsvWriter | _OneImageWriter:
-    if name not in FOR_VIDEO:
-        return _OneImageWriter(file, name)
-    return GeoJsonWriter(file) if name == "geojson" else CsvWriter(file, source.name if source else None)
+def write_layer(path: PathLike, layer: Layer, format: str | None = None) -> None:
+    """Write any shapes and their columns as geojson, gpkg, shp or kml. Raises what `writing` does."""
+    path = Path(path)
+    name = format or format_of(path)
+    check_replaceable(path, name, None)
+    write_atomically(path, encode_layer(layer, name, path))
 
 
-class _OneImageWriter:
-    def __init__(self, file: BinaryIO, name: str) -> None:
-        self._file, self._name, self._written = file, name, False
+def encode_layer(layer: Layer, name: str, path: Path | None = None, classes: tuple[str, ...] = ()) -> bytes:
+    """The content of a map file in the format `name`. The order of `classes` picks their colours in KML."""
+    from skysift.io import kml, ogr
 
-    def add(self, found: Detections) -> None:
-        if self._written:
-            check_holds_video(self._name, "several")
-        self._file.write(_encode(found, self._name))
-        self._written = True
-
-    def finish(self) -> None:
-        if not self._written:
-            raise OptionError(f"there is no result to write as {self._name}")
-
-
-def _encode(found: Detections, name: str) -> bytes:
-    if name == "gpkg":
-        from skysift.io.geopackage import to_geopackage
-
-        return to_geopackage(found)
-    if name in ("png", "jpg"):
-        from skysift.reporting.picture import to_picture
-
-        return to_picture(found, extension_of(name))
-    return {"dota": labels.to_dota, "yolo-obb": labels.to_yolo_obb, "coco": labels.to_coco}[name](found)
+    match name:
+        case "geojson":
+            return to_geojson(layer)
+        case "gpkg":
+            return ogr.to_geopackage(layer)
+        case "shp":
+            return ogr.to_shapefile(layer, path)
+        case "kml":
+            return kml.to_kml(layer, classes)
+    raise OptionError(f"{name} does not hold {layer.name}: use geojson, gpkg, shp or kml")
 
 
-def _check_not_input(path: Path, source: object) -> None:
-    if isinstance(source, Path) and os.path.exists(source) and os.path.exists(path) and path.samefile(source):  # noqa: PTH110
-        raise OutputError(f"{path} is an input, and will not be overwritten")
+def check_replaceable(path: Path, name: str, source: Path | None) -> None:
+    """Raises `OutputError` if writing the format `name` to `path` would destroy `source` or somebody's work."""
+    _check_not_input(path, source)
+    if name in ("gpkg", "shp"):
+        from skysift.io import ogr
+
+        (ogr.check_geopackage if name == "gpkg" else ogr.check_shapefile)(path)
+
+
+def notebook_picture(found: Detections) -> bytes | None:
+    """A small JPEG of the boxes on their image, or None if there is no image to be read."""
+    from skysift.reporting.picture import to_picture
+
+    with suppress(SkysiftError):
+        return to_picture(found, ".jpg", max_side=NOTEBOOK_SIDE)
+    return None
+
+
+@contextmanager
+def _write_at_end(file: BinaryIO, name: str, path: Path | None) -> Iterator[Add]:
+    """For the formats that cannot be appended to."""
+    parts: list[Detections] = []
+
+    def add(found: Detections) -> None:
+        if parts and found.origin and found.origin.frame is not None:
+            check_holds_video(name, "a video")
+        if parts or found.origins:
+            check_holds_several(name)
+        parts.append(found)
+
+    yield add
+    if not parts:
+        raise OptionError(f"there is no result to write as {name}")
+    file.write(_encode(parts[0] if len(parts) == 1 else Detections.concatenate(parts), name, path))
+
+
+def _encode(found: Detections, name: str, path: Path | None) -> bytes:
+    match name:
+        case "dota":
+            return labels.to_dota(found)
+        case "yolo-obb":
+            return labels.to_yolo_obb(found)
+        case "coco":
+            return labels.to_coco(found)
+        case "png" | "jpg":
+            from skysift.reporting.picture import to_picture
+
+            return to_picture(found, extension_of(name))
+        case "html":
+            from skysift.io.page import to_page
+
+            return to_page(found)
+    return encode_layer(to_layer(found, degrees=name == "kml"), name, path, found.class_names)
+
+
+def _check_not_input(path: Path, *sources: object) -> None:
+    for source in sources:
+        with suppress(OSError):  # either may not exist
+            if isinstance(source, Path) and path.samefile(source):
+                raise OutputError(f"{path} is an input, and will not be overwritten")

@@ -1,4 +1,4 @@
-"""Detections as CSV, in which a class or file name stays text when a spreadsheet opens it."""
+"""CSV in which a class, zone or file name stays text when a spreadsheet opens it."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import codecs
 import csv
 import io
 import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import BinaryIO
 
@@ -13,9 +15,10 @@ import numpy as np
 
 from skysift.core.detections import Detections
 from skysift.errors import OutputError
-from skysift.io.features import DEGREE_DECIMALS, Columns, centres_of, columns_of, degrees_of
+from skysift.io.features import as_unicode, attributes
+from skysift.io.layers import Columns, cells
 
-_BATCH = 4096
+_BATCH = 4096  # rows that are Python objects at one time
 _PIXEL_COLUMNS = ("cx", "cy", "w", "h", "angle", "x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
 # Also after a mark that a spreadsheet may take for the end of a cell. East Asian versions take full-width signs.
 _FORMULA = re.compile(r"(?:^|(?<=[;\t\r\n]))(?=[\s\"]*[-=+@\uff0d\uff1d\uff0b\uff20])")
@@ -24,45 +27,63 @@ _VALUE = re.compile(
     rf"true|false|#.*|(?=.*\d)(?:[\d\s.,:/%$()+-]|(?<=\d)e|(?<![a-z]){_MONTH}|(?<![a-z])[ap]m$)+", re.IGNORECASE
 )
 """What would become a truth value, an error, a number, a date or a time."""
+_ZONE_NUMBER = re.compile(r"[1-9][0-9]{0,8}")
 
 
-class CsvWriter:
-    def __init__(self, file: BinaryIO, image_name: str | None) -> None:
-        self._file, self._image_name = file, image_name
-        self._titles: list[str] = []
+@contextmanager
+def write_csv(file: BinaryIO, image_name: str | None = None) -> Iterator[Callable[[Detections], None]]:
+    """Yields a function that appends a result's rows to `file`. `image_name` replaces each image's own name."""
+    titles: list[str] = []
+    empty: Columns = {}  # a result with no rows does not settle the columns: it may lack the extra ones
 
-    def add(self, found: Detections) -> None:
-        name = self._image_name or found.image_name
-        for start in range(0, max(len(found), 1), _BATCH):
-            columns, text = _columns(found[start : start + _BATCH], name), io.StringIO()
-            table = csv.writer(text)
-            if not self._titles:
-                self._titles = list(columns)
-                table.writerow(self._titles)
-                if not "".join([name, *found.class_names]).isascii():
-                    self._file.write(codecs.BOM_UTF8)  # or Excel assumes the system's code page
-            if list(columns) != self._titles:
-                raise OutputError(f"{name} needs other columns than the images before it: give it a file of its own")
-            table.writerows(zip(*(column.tolist() for column in columns.values()), strict=True))
-            self._file.write(text.getvalue().encode(errors="backslashreplace"))
+    def add(found: Detections) -> None:
+        nonlocal titles, empty
+        columns = _columns(found, image_name)
+        if not len(found):
+            empty = columns
+            return
+        if titles and list(columns) != titles:
+            raise OutputError(f"{found.image_name} needs other columns than the images before it: write it apart")
+        later_names = [*found.class_names, *(found.zones.names if found.zones else ())]
+        file.writelines(csv_lines(columns, header=not titles, later_names=later_names))
+        titles = list(columns)
 
-    def finish(self) -> None:
-        pass
+    yield add
+    if empty and not titles:
+        file.writelines(csv_lines(empty))
+
+
+def csv_lines(columns: Columns, header: bool = True, later_names: Iterable[str] = ()) -> Iterator[bytes]:
+    """Any table as UTF-8, some rows at a time, with NaN as an empty cell.
+
+    The header has a byte order mark only if the table's text or `later_names` is not ASCII: Excel then needs one.
+    """
+    texts = {title: column for title, column in columns.items() if column.dtype.kind in "OU"}
+    if header:
+        names = {*columns, *later_names}.union(*(column.tolist() for column in texts.values()))
+        yield codecs.BOM_UTF8 * (not all(str(name).isascii() for name in names)) + _encode([map(as_text, columns)])
+    for start in range(0, max(map(len, columns.values())), _BATCH):
+        batch = {title: cells(column[start : start + _BATCH]) for title, column in columns.items()}
+        for title in texts:
+            batch[title] = [cell and as_text(str(cell), title == "zone") for cell in batch[title]]
+        yield _encode(zip(*batch.values(), strict=True))
 
 
 @lru_cache(1024)
-def as_text(name: str) -> str:
-    """`name`, with an apostrophe wherever a spreadsheet would otherwise see a formula or a value."""
+def as_text(name: str, is_zone: bool = False) -> str:
+    """`name`, with an apostrophe wherever a spreadsheet would see a formula or a value. A zone's number stays one."""
     marked = _FORMULA.sub("'", name)
-    return f"'{name}" if marked == name and _VALUE.fullmatch(name.strip()) else marked
+    is_value = _VALUE.fullmatch(name.strip()) and not (is_zone and _ZONE_NUMBER.fullmatch(name))
+    return f"'{name}" if marked == name and is_value else marked
 
 
-def _columns(found: Detections, image_name: str) -> Columns:
-    degrees = degrees_of(found)
-    columns = {"image": np.full(len(found), as_text(image_name), object)} | columns_of(found, degrees)
-    columns["class"] = np.array([as_text(name) for name in found.names], object)
-    if degrees is not None:
-        columns |= zip(("longitude", "latitude"), centres_of(degrees).round(DEGREE_DECIMALS).T, strict=True)
+def _encode(rows: Iterable[Iterable[object]]) -> bytes:
+    csv.writer(text := io.StringIO()).writerows(rows)
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+def _columns(found: Detections, image_name: str | None) -> Columns:
+    images = found.map_images(lambda part: np.full(len(part), as_unicode(image_name or part.image_name), object))
     boxes = found.boxes.astype(np.float64)
     pixels = np.hstack([boxes[:, :4].round(2), boxes[:, 4:].round(5), found.corners.reshape(-1, 8).round(2)])
-    return columns | dict(zip(_PIXEL_COLUMNS, pixels.T, strict=True))
+    return {"image": images} | attributes(found, centres=True) | dict(zip(_PIXEL_COLUMNS, pixels.T, strict=True))
