@@ -79,7 +79,7 @@ def test_demo_says_that_its_scene_is_synthetic(command, folder):
         ("detect empty.onnx -o a.geojson", "empty.onnx"),
         ("detect cut.onnx -o a.geojson", "cut.onnx"),
         ("detect scene.jpg -o scene.jpg", "scene.jpg"),
-        ("detect scene.jpg -o a.shp", "a.shp"),
+        ("detect scene.jpg -o a.dxf", "a.dxf"),
         ("detect scene.jpg -o scene.jpg/a.geojson", "a.geojson"),
         ("detect scene.jpg cut.onnx", "-o"),
         ("detect scene.jpg --model nothing", "nothing"),

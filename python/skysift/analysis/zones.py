@@ -49,7 +49,11 @@ class PixelZones:
         """The (M, 2) closed rings of each zone that has a part in `window`, cut to it."""
         inside = shapely.intersection(self.shapes, shapely.box(*window))
         rings = [shapely.get_rings(_pieces(shape, 2) or None) for shape in inside]
-        return {name: list(map(shapely.get_coordinates, own)) for name, own in zip(self.names, rings, strict=True) if len(own)}
+        return {
+            name: list(map(shapely.get_coordinates, own))
+            for name, own in zip(self.names, rings, strict=True)
+            if len(own)
+        }
 
     def holding(self, points: Floats) -> tuple[Integers, Integers]:
         """The indexes of (N, 2) points and of the zones that hold them, as pairs in order. An edge counts as inside."""

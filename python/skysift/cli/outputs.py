@@ -9,7 +9,7 @@ from pathlib import Path
 from skysift.core.files import check_writable
 from skysift.errors import InputError, OptionError
 from skysift.imagery.video import is_video
-from skysift.io.formats import DRAWN, check_holds_video, extension_of, format_of, formats_ending
+from skysift.io.formats import BINARY, check_holds_video, extension_of, format_of, formats_ending
 from skysift.io.results import check_replaceable
 from skysift.jobs.plan import Job, Target, plan_folder
 
@@ -52,7 +52,7 @@ def _one_job(source: Path, outputs: list[str], formats: list[str]) -> Job:
         if path is not None:
             check_writable(path)
             check_replaceable(path, name, source)
-        elif name == "mp4" or (name in (*DRAWN, "gpkg") and sys.stdout.isatty()):
+        elif name == "mp4" or (name in BINARY and sys.stdout.isatty()):
             raise OptionError(f"{name} needs a file: give -o NAME{extension_of(name)}")
     return Job(source, tuple(targets))
 

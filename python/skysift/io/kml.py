@@ -36,7 +36,10 @@ def to_kml(layer: Layer, classes: tuple[str, ...] = ()) -> bytes:
         *map(_style, styles.values()),
         f'<Schema name="fields" id="fields">{"".join(fields)}</Schema>',
         f"<Folder><name>{_text(layer.name)}</name>",
-        *(_placemark(row, shape, styles[row.get("class")]) for row, shape in zip(rows, layer.geometries(), strict=True)),
+        *(
+            _placemark(row, shape, styles[row.get("class")])
+            for row, shape in zip(rows, layer.geometries(), strict=True)
+        ),
         "</Folder></Document></kml>\n",
     ]
     return "\n".join(lines).encode()
@@ -63,7 +66,8 @@ def _placemark(row: dict[str, object], shape: Any, style: int) -> str:
     return (
         f'<Placemark><name>{_text(row.get("class", ""))}</name><Snippet maxLines="0"/>'
         f"<description>{_text(balloon)}</description><styleUrl>#class{style}</styleUrl>"
-        f'<ExtendedData><SchemaData schemaUrl="#fields">{data}</SchemaData></ExtendedData>{_geometry(shape)}</Placemark>'
+        f'<ExtendedData><SchemaData schemaUrl="#fields">{data}</SchemaData></ExtendedData>'
+        f"{_geometry(shape)}</Placemark>"
     )
 
 

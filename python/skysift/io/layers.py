@@ -22,7 +22,7 @@ class Layer:
     """N features."""
 
     shapes: np.ndarray
-    """(N,) shapely geometries, or (N, 5, 2) closed rings, which need no shapely. None or NaN where there is no shape."""
+    """(N,) shapely geometries, or (N, 5, 2) closed rings, which need no shapely. None or NaN is no shape."""
     columns: Columns
     """(N,) for each attribute. NaN is an empty cell."""
     crs: str | None = None

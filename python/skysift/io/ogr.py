@@ -14,8 +14,8 @@ from skysift.core.files import atomic_path
 from skysift.errors import OutputError
 from skysift.io.layers import Layer
 
+_NO_CRS = 'LOCAL_CS["Undefined SRS",UNIT["unknown",1]]'  # GDAL's own name for none; pyogrio warns of None
 _SHAPEFILE_INDEXES = (".qix", ".sbn", ".sbx")
-_OWN_LAYERS = {"detections", "tracks"}
 
 
 def to_geopackage(layer: Layer) -> bytes:
@@ -25,10 +25,12 @@ def to_geopackage(layer: Layer) -> bytes:
 
 
 def to_shapefile(layer: Layer, path: Path | None) -> bytes:
-    """A zip of a Shapefile's parts. If `path` ends in .shp, the parts are put there instead, and that one is returned."""
+    """A zip of a Shapefile's parts. If `path` ends in .shp: the .shp part, after all are put in place there."""
     with tempfile.TemporaryDirectory() as folder:
         _write(Path(folder, "layer.shp"), layer, "ESRI Shapefile", encoding="UTF-8")
         parts = {part.suffix: part.read_bytes() for part in sorted(Path(folder).iterdir())}
+    if layer.crs is None:
+        parts.pop(".prj", None)
     if path and path.suffix.lower() == ".shp":
         with ExitStack() as placing:  # every part is written before any is replaced
             for suffix, content in parts.items():
@@ -42,7 +44,7 @@ def to_shapefile(layer: Layer, path: Path | None) -> bytes:
     return zipped.getvalue()
 
 
-def check_geopackage(path: Path) -> None:
+def check_geopackage(path: Path, layer_name: str) -> None:
     """A GeoPackage is a database: it may hold a whole project, and SQLite would apply its journal to a new file."""
     if not path.is_file():
         return
@@ -51,7 +53,7 @@ def check_geopackage(path: Path) -> None:
     address = f"{path.absolute().as_uri()}?immutable=1"
     with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:
         layers = {name for (name,) in database.execute("SELECT table_name FROM gpkg_contents")}
-        if others := sorted(layers - _OWN_LAYERS if len(layers) == 1 else layers - {"detections"}):
+        if others := sorted(layers - {layer_name}):
             raise OutputError(f"{path} holds other layers ({', '.join(others)}), and will not be overwritten")
 
 
@@ -82,7 +84,7 @@ def _write(target: Path | io.BytesIO, layer: Layer, driver: str, **options: Any)
             driver=driver,
             geometry_type=max(kinds, key=len),  # MultiPolygon, if there are Polygons too
             promote_to_multi=len(kinds) > 1,
-            crs=layer.crs or "",  # None would raise a warning
+            crs=layer.crs or _NO_CRS,
             **options,
         )
     except RuntimeError as error:  # all of pyogrio's errors

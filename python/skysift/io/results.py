@@ -11,7 +11,7 @@ from typing import BinaryIO
 from skysift.core.detections import Detections
 from skysift.core.files import atomic_path, write_atomically
 from skysift.errors import OptionError, OutputError, SkysiftError
-from skysift.io import labels
+from skysift.io import kml, labels, ogr
 from skysift.io.features import to_layer
 from skysift.io.formats import check_holds_several, check_holds_video, extension_of, format_of
 from skysift.io.geojson import to_geojson, write_geojson
@@ -54,7 +54,7 @@ def writing(path: PathLike, format: str | None = None, *, source: PathLike | Non
 
 @contextmanager
 def encoding(file: BinaryIO, name: str, source: Path | None = None, path: Path | None = None) -> Iterator[Add]:
-    """Like `writing`, to an open file. `path` is the name that it will have, for a format that refers to other files."""
+    """Like `writing`, to an open file. `path` is the name that it will have, for formats that involve other files."""
     writer: AbstractContextManager[Add]
     if name == "mp4":
         from skysift.io.video import write_video  # PyAV and OpenCV are slow to load
@@ -73,14 +73,12 @@ def write_layer(path: PathLike, layer: Layer, format: str | None = None) -> None
     """Write any shapes and their columns as geojson, gpkg, shp or kml. Raises what `writing` does."""
     path = Path(path)
     name = format or format_of(path)
-    check_replaceable(path, name, None)
+    check_replaceable(path, name, None, layer.name)
     write_atomically(path, encode_layer(layer, name, path))
 
 
 def encode_layer(layer: Layer, name: str, path: Path | None = None, classes: tuple[str, ...] = ()) -> bytes:
     """The content of a map file in the format `name`. The order of `classes` picks their colours in KML."""
-    from skysift.io import kml, ogr
-
     match name:
         case "geojson":
             return to_geojson(layer)
@@ -93,13 +91,13 @@ def encode_layer(layer: Layer, name: str, path: Path | None = None, classes: tup
     raise OptionError(f"{name} does not hold {layer.name}: use geojson, gpkg, shp or kml")
 
 
-def check_replaceable(path: Path, name: str, source: Path | None) -> None:
+def check_replaceable(path: Path, name: str, source: Path | None, layer_name: str = Layer.name) -> None:
     """Raises `OutputError` if writing the format `name` to `path` would destroy `source` or somebody's work."""
     _check_not_input(path, source)
-    if name in ("gpkg", "shp"):
-        from skysift.io import ogr
-
-        (ogr.check_geopackage if name == "gpkg" else ogr.check_shapefile)(path)
+    if name == "gpkg":
+        ogr.check_geopackage(path, layer_name)
+    elif name == "shp":
+        ogr.check_shapefile(path)
 
 
 def notebook_picture(found: Detections) -> bytes | None:

@@ -103,5 +103,5 @@ def _opened(target: Target, source: Path, stamp: str, note: Callable[[str], None
 @contextmanager
 def _writer(file: BinaryIO, target: Target, source: Path) -> Iterator[Add]:
     place = target.path or "to stdout"
-    with failing_to_write(place), encoding(file, target.format, source) as add:
+    with failing_to_write(place), encoding(file, target.format, source, target.path) as add:
         yield failing_to_write(place)(add)  # or the error would name whichever target was opened last

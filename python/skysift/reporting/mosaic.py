@@ -92,7 +92,9 @@ def _paste(origin: Origin, georeference: Georeference, canvas: Image, plane: Geo
         if distance > nearest[row, column]:
             covered &= ~block.any(2)
         nearest[row, column] = min(distance, nearest[row, column])
-        np.copyto(block, cv2.warpPerspective(pixels, matrix, size, borderMode=cv2.BORDER_REPLICATE), where=covered[..., None])
+        np.copyto(
+            block, cv2.warpPerspective(pixels, matrix, size, borderMode=cv2.BORDER_REPLICATE), where=covered[..., None]
+        )
 
 
 def _contact_sheet(found: Detections, origins: Sequence[Origin]) -> Backdrop:
@@ -106,7 +108,16 @@ def _contact_sheet(found: Detections, origins: Sequence[Origin]) -> Backdrop:
     for origin, shrink, (left, top) in zip(origins, shrinks, offsets.tolist(), strict=True):
         (pixels,) = read_windows(origin, [Window(0, 0, origin.width, origin.height)], shrink)
         canvas[top : top + len(pixels), left : left + pixels.shape[1]] = pixels
-        cv2.putText(canvas, origin.name.encode(errors="replace").decode(), (left, top - _GUTTER), cv2.FONT_HERSHEY_SIMPLEX, 0.55, (255,) * 3, 1, cv2.LINE_AA)
+        cv2.putText(
+            canvas,
+            origin.name.encode(errors="replace").decode(),
+            (left, top - _GUTTER),
+            cv2.FONT_HERSHEY_SIMPLEX,
+            0.55,
+            (255,) * 3,
+            1,
+            cv2.LINE_AA,
+        )
         if found.zones:
             inside = shapely.intersection(found.zones.on(origin).shapes, shapely.box(0, 0, origin.width, origin.height))
             zones.append(shapely.set_coordinates(inside, shapely.get_coordinates(inside) / shrink + (left, top)))

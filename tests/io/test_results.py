@@ -22,9 +22,9 @@ from skysift.core.georeference import AffineGeoreference
 from skysift.core.origin import Origin
 from skysift.datasets import load_dataset
 from skysift.errors import OutputError
-from skysift.imagery.images import open_raster
+from skysift.imagery.scene import open_scene
 from skysift.io.spreadsheet import as_text
-from skysift.reporting import picture
+from skysift.reporting import backdrop, picture
 
 BOXES = np.array([[60, 40, 50, 20, 0.3], [130, 80, 16, 44, -0.6], [30, 90, 30, 10, 0]], np.float32)
 FOUND = Detections(BOXES, np.float32([0.9, 0.7, 0.5]), np.array([2, 0, 2]), ("storage tank", "unseen", "café"))
@@ -33,7 +33,8 @@ UTM = CRS.from_epsg(32611)
 
 
 def found_in(path):
-    return replace(FOUND, origin=open_raster(path).origin)
+    with open_scene(path) as scene:
+        return replace(FOUND, origin=scene.origin)
 
 
 def placed(found, crs, transform):
@@ -67,11 +68,21 @@ def on_map(request, raster):
     return path
 
 
-@pytest.mark.parametrize(("name", "crs"), [("a.gpkg", "EPSG:32611"), ("a.geojson", "EPSG:4326")])
+@pytest.mark.parametrize(
+    ("name", "crs"),
+    [
+        ("a.gpkg", "EPSG:32611"),
+        ("a.shp", "EPSG:32611"),
+        ("a.shp.zip", "EPSG:32611"),
+        ("a.geojson", "EPSG:4326"),
+        ("a.kml", "EPSG:4326"),
+    ],
+)
 def test_gdal_finds_map_features_on_their_pixels(on_map, tmp_path, name, crs):
     found_in(on_map).save(tmp_path / name)
     file_crs, shapes, columns = read_with_gdal(tmp_path / name)
-    assert CRS.from_user_input(file_crs).to_string() == crs and all(shape.exterior.is_ccw for shape in shapes)
+    assert CRS.from_user_input(file_crs).to_string() == crs
+    assert all(shape.exterior.is_ccw == (".shp" not in name) for shape in shapes)  # a Shapefile's rings run clockwise
     on_raster = np.array(rasterio.warp.transform(file_crs, UTM, *shapely.get_coordinates(shapes).T))
     outlines = shapely.polygons(np.transpose(~ROTATED @ on_raster).reshape(-1, 5, 2))
     assert shapely.hausdorff_distance(outlines, shapely.polygons(FOUND.corners)).max() < 0.01
@@ -112,9 +123,10 @@ def test_sizes_and_bearings_are_those_of_proj(tmp_path_factory, place, turn, ang
     np.testing.assert_allclose(centre, ((longitude + 180) % 360 - 180, latitude), atol=1e-7)
 
 
-def test_a_box_across_the_antimeridian_is_cut_in_two(tmp_path):
-    placed(FOUND, "EPSG:4326", Affine(1e-5, 0, 180 - 55e-5, 0, -1e-5, -17)).save(tmp_path / "a.geojson")
-    _, shapes, _ = read_with_gdal(tmp_path / "a.geojson")
+@pytest.mark.parametrize("name", ["a.geojson", "a.kml"])
+def test_a_box_across_the_antimeridian_is_cut_in_two(tmp_path, name):
+    placed(FOUND, "EPSG:4326", Affine(1e-5, 0, 180 - 55e-5, 0, -1e-5, -17)).save(tmp_path / name)
+    _, shapes, _ = read_with_gdal(tmp_path / name)
     assert shapely.get_num_geometries(shapes).tolist() == [2, 1, 1] and shapely.is_valid(shapes).all()
     assert np.abs(shapely.get_coordinates(shapes)[:, 0]).max() == 180
     np.testing.assert_allclose(shapely.area(shapes) / 1e-10, BOXES[:, 2] * BOXES[:, 3], rtol=1e-3)
@@ -159,9 +171,11 @@ def test_yolo_labels_stay_inside_the_image(raster, tmp_path):
 
 
 def test_nothing_found_is_a_valid_file(raster, tmp_path):
-    for name in ("a.geojson", "a.gpkg", "a.csv", "a.json", "a.txt", "a.jpg"):
+    for name in ("a.geojson", "a.gpkg", "a.shp", "a.kml", "a.csv", "a.json", "a.txt", "a.jpg"):
         found_in(raster)[:0].save(tmp_path / name)
-    assert [pyogrio.read_info(tmp_path / f"a.{kind}")["features"] for kind in ("geojson", "gpkg", "csv")] == [0] * 3
+    assert [pyogrio.read_info(tmp_path / f"a.{kind}")["features"] for kind in ("geojson", "gpkg", "shp", "csv")] == [
+        0
+    ] * 4
     assert "bearing" in pyogrio.read_info(tmp_path / "a.gpkg")["fields"]
     assert COCO(tmp_path / "a.json").anns == {} and Image.open(tmp_path / "a.jpg").size == (200, 120)
 
@@ -215,11 +229,10 @@ def test_a_geopackage_with_other_layers_or_in_use_is_kept(raster, tmp_path):
 
 
 def test_a_shrunk_picture_shows_the_image_and_even_the_smallest_box(tmp_path, monkeypatch, scene):
-    monkeypatch.setattr(picture, "MAX_SIDE", 256)
-    monkeypatch.setattr(picture, "_STRIP_PIXELS", 50_000)
+    monkeypatch.setattr(backdrop, "_STRIP_PIXELS", 50_000)
     image = scene[:765, :1021]
     found = replace(FOUND[0], boxes=np.array([[602.0, 402, 2, 1, 0]]), origin=Origin(image, 1021, 765))
-    found.save(tmp_path / "a.png")
+    (tmp_path / "a.png").write_bytes(picture.to_picture(found, ".png", max_side=256))
     drawn = np.array(Image.open(tmp_path / "a.png"), int)
     assert drawn.shape[1] == 256 and drawn.shape[0] > 192  # with the legend
     rows, columns = np.nonzero(
