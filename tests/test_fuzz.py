@@ -22,7 +22,7 @@ from skysift.core.manifest import Manifest
 from skysift.datasets import load_dataset
 from skysift.evaluation.submission import read_submission
 from skysift.imagery import vrt
-from skysift.imagery.size import image_size
+from skysift.imagery.scene import image_size
 from skysift.jobs import ledger
 
 ROUNDS = int(os.environ.get("SKYSIFT_TEST_FUZZ", "60"))

@@ -10,7 +10,7 @@ from skysift.datasets import Dataset, LabelledImage, load_dataset, load_splits, 
 from skysift.datasets.anchors import anchor_curve
 from skysift.datasets.convert import FORMATS
 from skysift.imagery.images import read_image
-from skysift.imagery.size import image_size
+from skysift.imagery.scene import image_size
 
 REAL_SETS = {
     **{"vhr10": 3348, "hit-uav": 10036, "dota": 1547, "vedai": 152},

@@ -14,7 +14,7 @@ from PIL import Image
 from skysift import SkysiftError
 from skysift.datasets import load_dataset, quads, require_disjoint
 from skysift.imagery.images import read_image
-from skysift.imagery.size import image_size
+from skysift.imagery.scene import image_size
 
 BOX = [[10, 20], [50, 20], [50, 40], [10, 40]]
 VOC = "<annotation>\n<object><name>car</name>{}</object></annotation>"

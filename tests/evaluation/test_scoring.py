@@ -2,11 +2,17 @@
 
 import json
 import sys
+from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import pytest
+import shapely
 
-from skysift.datasets import load_dataset
-from skysift.evaluation import Evaluation, Rules, read_submission
+from skysift.core.boxes import half_axes, to_corners
+from skysift.datasets import Dataset, Label, LabelledImage, load_dataset, quads
+from skysift.evaluation import Evaluation, Results, Rules, read_submission, write_submission
+from skysift.evaluation.summary import format_summary
 
 
 def square(x):
@@ -117,3 +123,84 @@ def test_unlabelled_images_give_a_submission(toy_set, command, tmp_path, detecto
     status, out, _ = command("eval", toy_set(count=1) / "images", "--model", "vhr10", "--save-results", tmp_path)
     assert (status, out) == (0, "")
     assert {path.stem for path in tmp_path.iterdir()} == {f"Task{n}_{c}" for n in "12" for c in detector.class_names}
+
+
+def test_a_lower_iou_accepts_a_looser_box(case, command):
+    (case / "Task1_bus.txt").write_text(f"a 0.9 {square(45)}\n")  # an IoU of a third
+    assert score(case).ap50["bus"] == 0
+    assert score(case, iou=0.3).ap50["bus"] == pytest.approx(6 / 11)
+    assert "mAP30" in command("eval", case, "--results", case, "--iou", 0.3)[1]
+
+
+def test_each_class_is_counted_from_the_models_own_score(case):
+    dataset = load_dataset(case, need_images=False)
+    results = read_submission(case, dataset)
+    assert results.class_names == ("Car", "bus", "tree")
+    scored = Evaluation(replace(results, default_scores=(0.5, 0.05, 0.9)), dataset)
+    assert scored.f1 == pytest.approx({"car": 2 / 3, "bus": 2 / 3})
+    assert scored.best_scores == pytest.approx({"car": 0.35, "bus": 0.05})
+    summary = scored.summary()
+    assert (summary["score"], summary["classes"]["car"]["score"], summary["precision"]) == (None, 0.5, 0.75)
+    assert Evaluation(replace(results, default_scores=(0.5, 0.05, 0.9)), dataset, Rules(score=0.85)).f1["car"] == 0.5
+
+
+def test_a_class_mapping_merges_labels_and_detections(case, command):
+    (case / "Task1_bus.txt").unlink()
+    merged = json.loads(command("eval", case, "--results", case, "--json", "--map", "Bus, car=vehicle")[1])
+    assert list(merged["classes"]) == ["vehicle"]
+    assert (merged["objects"], merged["precision"], merged["recall"]) == (5, 0.8, 0.8)
+    (case / "Task1_Car.txt").rename(case / "Task1_vehicle.txt")
+    assert json.loads(command("eval", case, "--results", case, "--json", "--map", "car,bus=vehicle")[1]) == merged
+    assert "--map" in command("eval", case, "--results", case)[2][0]
+
+
+@pytest.mark.parametrize("mapping", ["car", "car=", "cra=vehicle", "car=a,bus=b"])
+def test_a_mistyped_mapping_is_refused(case, command, mapping):
+    assert command("eval", case, "--results", case, "--map", mapping)[0] == 2
+
+
+def test_a_class_with_a_slash_scores_the_same_once_it_is_saved(tmp_path):
+    names = ("car/van", "bus\\coach /")
+    labels = [Label(quads.upright([x, 0, x + 10, 10]), name) for x, name in zip((0, 20), names, strict=True)]
+    dataset = Dataset(tmp_path, [LabelledImage.of(Path("a.png"), labels)])
+    write_submission(
+        Results(dataset.objects.corners, np.ones(2), np.zeros(2, int), np.arange(2), names), dataset, tmp_path
+    )
+    assert Evaluation(read_submission(tmp_path, dataset), dataset).ap50 == dict.fromkeys(names, 1)
+
+
+SHAPES = {  # outlines that touch every side of the square from -1 to 1
+    "bus": np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]),
+    "tank": np.column_stack([np.cos(np.arange(64) * np.pi / 32), np.sin(np.arange(64) * np.pi / 32)]),
+    "plane": np.array([[1, 0], [-0.1, 1], [-0.1, -1], [-1, 0.3], [-1, -0.3]]),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_upright_labels_do_not_punish_a_correct_oriented_box(shape):
+    angles = np.linspace(0, 2 * np.pi, 25)
+    sides = (90, 20) if shape == "bus" else (60, 60)
+    boxes = np.column_stack([np.arange(25) * 200, np.zeros(25), np.tile(sides, (25, 1)), angles])
+    outlines = boxes[:, None, :2] + SHAPES[shape] @ half_axes(boxes)
+    scene = LabelledImage.of(Path("a.png"), [Label(box, shape) for box in quads.upright(quads.extents(outlines))])
+
+    def scored(boxes, **rules):
+        results = Results(to_corners(boxes), np.ones(25), np.zeros(25, int), np.zeros(25, int), (shape,))
+        return Evaluation(results, Dataset(Path(), [scene]), Rules(**rules)).summary()
+
+    right = scored(boxes)
+    assert (right["map50"], right["map75"], right["upright_labels"]) == (1, 1, True)
+    assert "the labels are upright" in format_summary(right)
+    assert scored(boxes, task=1)["map75"] < 0.8
+    assert scored(boxes + np.array([70, 0, 0, 0, 0]))["map50"] == scored(boxes * (1, 1, 1 / 3, 1 / 3, 1))["map50"] == 0
+
+
+def test_only_the_ground_in_the_zones_is_scored(toy_set, command):
+    root = toy_set(count=1)
+    (root / "labelTxt/0.txt").write_text("".join(f"{square(x)} car 0\n" for x in (0, 44, 150)))
+    (root / "Task1_car.txt").write_text("".join(f"0 0.9 {square(x)}\n" for x in (0, 20, 46, 100)))
+    (root / "zones.geojson").write_text(shapely.to_geojson(shapely.box(0, 0, 50, 50)))
+    _, out, lines = command("eval", root, "--results", root, "--zones", root / "zones.geojson", "--json")
+    figures = json.loads(out)  # the box at 46 is centred outside, on an object that is centred inside
+    assert (figures["objects"], figures["recall"], figures["precision"]) == (2, 1, pytest.approx(2 / 3))
+    assert "left out, outside the zones: 0 images and 1 objects" in lines

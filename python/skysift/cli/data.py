@@ -19,6 +19,12 @@ Data = Annotated[str, Argument(metavar="DATA", help="A labelled set, or DATA:SPL
 Output = Annotated[Path, Option("--output", "-o", metavar="OUT", help="A new or empty folder.")]
 Json = Annotated[bool, Option("--json", help="Print the figures as JSON.")]
 Report = Annotated[Path | None, Option(metavar="DIR", help="Write charts to this new or empty folder.")]
+ClassMap = Annotated[
+    list[str] | None, Option("--map", metavar="A,B=C", help="Count classes A and B as C. It can be repeated.")
+]
+LabelledZones = Annotated[
+    Path | None, Option("--zones", metavar="FILE", help="Polygons around the only ground that is labelled.")
+]
 CURVE_LENGTH = 12
 
 

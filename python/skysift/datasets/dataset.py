@@ -1,22 +1,27 @@
-"""Labelled scenes in memory, whatever format they came from."""
+"""Labelled images in memory, whatever format they came from."""
 
 from __future__ import annotations
 
 import os
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import shapely
 from numpy.typing import ArrayLike, NDArray
 
 from skysift.core.boxes import Floats, Integers, from_corners
-from skysift.datasets.quads import untangled
+from skysift.datasets import quads
+from skysift.datasets.classes import class_key, rename_classes  # noqa: F401
+from skysift.imagery.scene import open_scene
+
+MIN_UPRIGHT_SHARE = 0.9
+"""A set is upright from this share of upright labels. Sets that were labelled with angles have up to about 0.6."""
 
 
 class Label(NamedTuple):
@@ -30,7 +35,7 @@ class Label(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LabelledImage:
-    """One whole image and its N labelled objects."""
+    """One image and its N labelled objects."""
 
     image: Path
     corners: Floats
@@ -41,23 +46,42 @@ class LabelledImage:
     """(N,) objects that count neither as found nor as missed, and that are not taught."""
     gsd: float | None = None
     """Metres a pixel."""
+    region: shapely.Geometry | None = None
+    """The part of the image that is labelled, in pixels. None means all of it."""
 
     @classmethod
     def of(cls, image: Path, labels: Sequence[Label], gsd: float | None = None) -> LabelledImage:
-        corners = untangled(np.array([label.corners for label in labels]))
+        """Gathers single labels, whose corners may be in any order."""
+        corners = quads.untangled([np.reshape(label.corners, (4, 2)) for label in labels])
         names = np.array([label.name for label in labels], np.str_)
         return cls(image, corners, names, np.array([label.difficult for label in labels], bool), gsd)
 
     @cached_property
     def boxes(self) -> Floats:
+        """(N, 5) the smallest rectangle around each label."""
         return from_corners(self.corners)
 
+    @cached_property
+    def fallback_gsd(self) -> float | None:
+        """The `gsd` to open the image with: None if the file has its own, which also knows the shape of its pixels."""
+        if self.gsd is None:
+            return None
+        with open_scene(self.image) as scene:
+            return None if scene.gsd else self.gsd
+
     def take(self, rows: np.ndarray) -> LabelledImage:
+        """A copy with the objects that a mask or row numbers select."""
         return replace(self, corners=self.corners[rows], names=self.names[rows], difficult=self.difficult[rows])
+
+    def covers(self, corners: Floats) -> NDArray[np.bool_]:
+        """Which of (N, 4, 2) quadrilaterals have their centre in the labelled part."""
+        if self.region is None:
+            return np.ones(len(corners), bool)
+        return shapely.intersects_xy(self.region, corners.mean(1))
 
 
 class Objects(NamedTuple):
-    """All N objects of a set, scene after scene."""
+    """All N objects of a set, image after image."""
 
     corners: Floats
     scene_ids: Integers
@@ -67,6 +91,8 @@ class Objects(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """A labelled set, or one of its splits."""
+
     root: Path
     scenes: list[LabelledImage]
     declared: tuple[str, ...] = ()
@@ -74,7 +100,7 @@ class Dataset:
     split: str | None = None
     """Which split of `root` this is, if it is not the whole."""
     notes: tuple[str, ...] = ()
-    """What was left out in reading it, for people."""
+    """Lines for the user, which count what was left out or changed in reading."""
 
     def __str__(self) -> str:
         return f"{self.root}:{self.split}" if self.split else str(self.root)
@@ -87,6 +113,7 @@ class Dataset:
 
     @cached_property
     def objects(self) -> Objects:
+        """Every label as one table, whose ids index `scenes` and `classes`."""
         ids = {name: index for index, name in enumerate(self.classes)}
         return Objects(
             np.concatenate([scene.corners for scene in self.scenes]),
@@ -94,6 +121,12 @@ class Dataset:
             np.array([ids[name] for scene in self.scenes for name in scene.names.tolist()], np.int64),
             np.concatenate([scene.difficult for scene in self.scenes]),
         )
+
+    @cached_property
+    def upright(self) -> bool:
+        """Whether the set was labelled with upright boxes, which enclose their objects and say nothing of angles."""
+        upright = quads.are_upright(self.objects.corners)
+        return bool(len(upright) and upright.mean() >= MIN_UPRIGHT_SHARE)
 
     @cached_property
     def scene_names(self) -> tuple[str, ...]:
@@ -105,7 +138,11 @@ class Dataset:
             for image in images
         )
 
+    def renamed(self, class_map: Mapping[str, str]) -> Dataset:
+        """A copy whose classes are renamed, or merged, as in `{"car": "vehicle", "bus": "vehicle"}`.
 
-def class_key(name: str) -> str:
-    """The same for the ways that formats spell one class: `Storage tank`, `storage_tank` and `storage-tank`."""
-    return re.sub(r"[\s_-]+", "-", unicodedata.normalize("NFKC", name).casefold())
+        Names that the set lacks are passed over, so that one mapping serves several sets: see `check_class_map`.
+        """
+        new = dict(zip(self.classes, rename_classes(self.classes, class_map), strict=True))
+        scenes = [replace(s, names=np.array([new[name] for name in s.names.tolist()], np.str_)) for s in self.scenes]
+        return replace(self, scenes=scenes, declared=tuple(dict.fromkeys(new.values())))

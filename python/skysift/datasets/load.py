@@ -15,6 +15,7 @@ from skysift.datasets.dataset import Dataset, LabelledImage
 from skysift.datasets.disjoint import require_disjoint
 from skysift.datasets.formats import coco, dota, geo, layout, vedai, voc, yolo
 from skysift.datasets.formats.layout import ALL, Splits
+from skysift.datasets.regions import within_zones
 from skysift.errors import InputError
 
 USUAL_SPLITS = ("train", "val", "test")
@@ -24,7 +25,9 @@ class NotLabelledError(InputError):
     """The path exists, but is in none of the formats."""
 
 
-def load_dataset(data: str | os.PathLike[str], split: str | None = None, *, need_images: bool = True) -> Dataset:
+def load_dataset(
+    data: str | os.PathLike[str], split: str | None = None, *, need_images: bool = True, zones: Path | None = None
+) -> Dataset:
     """Read a labelled set in any format, from its folder or its main file.
 
     `data` may end in a split's name, as in `vedai:fold01`. If it does not and the set has splits, `split` is
@@ -37,7 +40,7 @@ def load_dataset(data: str | os.PathLike[str], split: str | None = None, *, need
         dataset = _load(path, splits, name, need_images)
         if name == "train" and not named and "val" in splits:
             _require_held_out(dataset, splits, path)
-        return dataset
+        return within_zones(dataset, zones) if zones else dataset
 
 
 def load_splits(data: str | os.PathLike[str]) -> dict[str, Dataset]:

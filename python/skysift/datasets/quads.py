@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import ArrayLike
+import shapely
+from numpy.typing import ArrayLike, NDArray
 
-from skysift import ops
-from skysift.core.boxes import Floats, to_corners
+from skysift.core.boxes import Floats, from_corners, to_corners
 
+UPRIGHT_FILL = 0.98
+"""The share of its enclosing box that an upright label fills. Rounded map coordinates keep it below 1."""
 _ORDERS = np.array([[0, 1, 2, 3], [0, 1, 3, 2], [0, 2, 1, 3]])  # the three ways round four points
 
 
@@ -16,6 +18,7 @@ def _cross(a: Floats, b: Floats) -> Floats:
 
 
 def areas(quads: Floats) -> Floats:
+    """(N,) half the cross product of the diagonals."""
     return np.abs(_cross(quads[..., 2, :] - quads[..., 0, :], quads[..., 3, :] - quads[..., 1, :])) / 2
 
 
@@ -24,6 +27,7 @@ def untangled(corners: ArrayLike) -> Floats:
     quads = np.array(corners, np.float64).reshape(-1, 4, 2)
     sides = np.roll(quads, -1, 1) - quads
     turns = _cross(sides, np.roll(sides, -1, 1))
+    # Only a bow tie turns left twice and right twice. Of the ways round its points, the right one encloses most.
     crossed = np.flatnonzero(((turns > 0).sum(1) == 2) & ((turns < 0).sum(1) == 2))
     best = areas(quads[crossed][:, _ORDERS]).argmax(1)
     quads[crossed] = quads[crossed[:, None], _ORDERS[best]]
@@ -40,28 +44,14 @@ def upright(extents: ArrayLike) -> Floats:
     return np.asarray(extents, np.float64).reshape(-1, 4)[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
 
 
-def brought_inside(quads: Floats, size: ArrayLike) -> Floats:
-    """With every corner in an image of that width and height, and each shape as near as may be to its visible part.
-
-    Clipping x and y suits a box that lies along the edge. It would fatten a slanted one, whose corners slide instead.
-    """
-    rows = np.flatnonzero((quads != quads.clip(0, size)).any((1, 2)))
-    cut, pairs, result = quads[rows], np.arange(len(rows)), quads.copy()
-    slid = [_slid(cut, cut[:, partners], np.asarray(size)) for partners in ([1, 0, 3, 2], [3, 2, 1, 0])]
-    options = np.clip([cut, *slid], 0, size)
-    merits = -np.array([areas(option) for option in options])  # the area that is shared, less the area that is added
-    for merit, option in zip(merits, options, strict=True):
-        found, _, shared = ops.intersections(option, pairs, cut, pairs)
-        merit[found] += 2 * shared
-    result[rows] = options[merits.argmax(0), pairs]
-    return result
+def are_upright(quads: Floats) -> NDArray[np.bool_]:
+    """Which are rectangles with level sides."""
+    return areas(quads) >= UPRIGHT_FILL * np.ptp(quads, axis=1).prod(1)
 
 
-def _slid(points: Floats, toward: Floats, size: np.ndarray) -> Floats:
-    """Each point, moved along the way to its partner until it is in the image."""
-    way = toward - points
-    shares = np.divide(points.clip(0, size) - points, way, out=np.zeros_like(way), where=way != 0)
-    return points + shares.max(-1, keepdims=True).clip(0, 1) * way
+def turned(left: float, top: float, right: float, bottom: float, degrees: float = 0) -> Floats:
+    """(4, 2) corners of an upright box that is turned about its centre, clockwise on screen."""
+    return to_corners([(left + right) / 2, (top + bottom) / 2, right - left, bottom - top, np.radians(degrees)])[0]
 
 
 def around(outline: ArrayLike) -> Floats:
@@ -71,7 +61,10 @@ def around(outline: ArrayLike) -> Floats:
         raise ValueError("a polygon needs at least three points")
     if len(points) == 4 or (len(points) == 5 and (points[0] == points[4]).all()):
         return points[:4]
-    import cv2  # slow to load, and most sets have no polygons
+    return rectangle_around(points)
 
-    centre, size, degrees = cv2.minAreaRect((points - points[0]).astype(np.float32))  # float32 keeps its digits near 0
-    return to_corners([*(points[0] + centre), *size, np.radians(degrees)])[0]
+
+def rectangle_around(points: Floats) -> Floats:
+    """(4, 2) corners of the smallest rectangle around (N, 2) points. It has no area if they lie in a line."""
+    envelope = shapely.get_coordinates(shapely.oriented_envelope(shapely.multipoints(points - points[0])))
+    return to_corners(from_corners(np.resize(envelope, (4, 2)) + points[0]))[0]

@@ -9,7 +9,7 @@ import numpy as np
 from skysift.core.boxes import Floats, from_corners
 from skysift.datasets import quads
 from skysift.datasets.dataset import Dataset
-from skysift.imagery.size import image_size
+from skysift.imagery.scene import image_size
 from skysift.reporting.tables import format_table
 
 _CHUNK = 50_000

@@ -6,12 +6,12 @@ import numpy as np
 
 from skysift.core.boxes import Floats, Integers
 from skysift.datasets.dataset import Objects
-from skysift.evaluation.matching import FALSE, MATCH_IOU, Pairs, firsts, one_to_one
+from skysift.evaluation.matching import FALSE, Pairs, firsts, one_to_one
 from skysift.evaluation.results import Results
 
 
 def missed_objects(matches: Integers, objects: Objects) -> np.ndarray:
-    """A mask over the objects."""
+    """Which objects are neither difficult nor found."""
     missed = ~objects.difficult
     missed[matches[matches >= 0]] = False
     return missed
@@ -24,9 +24,7 @@ def confusion_matrix(pairs: Pairs, matches: Integers, results: Results, objects:
     """
     missed, false = missed_objects(matches, objects), matches == FALSE
     other_class = results.class_ids[pairs.detections] != objects.class_ids[pairs.objects]
-    swaps = one_to_one(
-        pairs.take(other_class & (pairs.iou > MATCH_IOU) & false[pairs.detections] & missed[pairs.objects])
-    )
+    swaps = one_to_one(pairs.take(other_class & false[pairs.detections] & missed[pairs.objects]))
     missed[swaps.objects], false[swaps.detections] = False, False
     matrix = np.zeros((len(results.class_names) + 1,) * 2, np.int64)
     correct = results.class_ids[matches >= 0]
@@ -42,7 +40,7 @@ def class_ranks(pairs: Pairs, results: Results, objects: Objects) -> Floats:
 
     A detection has one class, so classes are ranked by the best score that each has on the object.
     """
-    pairs = pairs.take((pairs.iou > MATCH_IOU) & ~objects.difficult[pairs.objects])
+    pairs = pairs.take(~objects.difficult[pairs.objects])
     pairs = pairs.take(firsts(pairs.objects * len(results.class_names) + results.class_ids[pairs.detections]))
     pairs = pairs.take(np.lexsort((pairs.detections, pairs.objects)))
     _, starts, groups = np.unique(pairs.objects, return_index=True, return_inverse=True)

@@ -15,7 +15,7 @@ COCO_RECALLS = np.linspace(0, 1, 101)
 
 
 class Curve:
-    """A point for each of some detections, best first, that were matched against `objects` objects."""
+    """Precision and recall after each detection, best first. `objects` is how many there were to find."""
 
     def __init__(self, scores: Floats, matches: Integers, objects: int) -> None:
         counted = matches != SET_ASIDE
@@ -31,9 +31,11 @@ class Curve:
         return np.append(np.maximum.accumulate(self.precision[::-1])[::-1], 0)
 
     def sampled_ap(self, recalls: Floats) -> float:
+        """The mean of the best precision at or beyond each of `recalls`."""
         return float(self._envelope[np.searchsorted(self.recall, recalls)].mean())
 
     def all_point_ap(self) -> float:
+        """The area under the best precision at or beyond each recall."""
         return float(np.sum(np.diff(self.recall, prepend=0) * self._envelope[:-1]))
 
     def at(self, score: float) -> dict[str, float]:
@@ -46,4 +48,10 @@ class Curve:
     def best_score(self) -> float:
         """The highest threshold with the best F1."""
         ends = np.flatnonzero(np.diff(self.scores, append=-np.inf))  # a threshold cannot part equal scores
-        return float(self.scores[ends[(self.hits[ends] / (ends + 1 + self.objects)).argmax()]]) if len(ends) else 1.0
+        f1 = 2 * self.hits[ends] / (ends + 1 + self.objects)
+        return float(self.scores[ends[f1.argmax()]]) if len(ends) else 1.0
+
+    def safest_score(self) -> float:
+        """Halfway from `best_score` to the next lower score. F1 is the same, and there is a margin for other images."""
+        best = self.best_score()
+        return float(best + self.scores[self.scores < best].max(initial=0)) / 2

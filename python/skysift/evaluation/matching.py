@@ -11,7 +11,9 @@ from skysift import ops
 from skysift.core.boxes import Floats, Integers
 from skysift.datasets import quads
 
-MATCH_IOU = 0.5
+MIN_IOU = 0.1
+"""The least overlap that any rule may ask for."""
+COCO_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 FALSE, SET_ASIDE = -1, -2
 """A matching gives each detection the index of the object that it found, or one of these."""
 
@@ -30,15 +32,56 @@ class Pairs(NamedTuple):
 
 
 def find_pairs(found: Floats, found_scenes: Integers, labelled: Floats, labelled_scenes: Integers) -> Pairs:
-    """Of any classes, all the pairs in a scene that some rule could match: half the detection is in the object."""
+    """All the pairs of (N, 4, 2) detections and (M, 4, 2) labels, of any classes, that some rule could match."""
     detections, objects, shared = ops.intersections(found, found_scenes, labelled, labelled_scenes)
-    own = quads.areas(found)[detections]
+    return _pairs(detections, objects, shared, quads.areas(found)[detections], quads.areas(labelled)[objects])
+
+
+def find_enclosing_pairs(found: Floats, found_scenes: Integers, labelled: Floats, labelled_scenes: Integers) -> Pairs:
+    """Like `find_pairs`, where an upright label is only the box that encloses its object.
+
+    What encloses the object in a slanted detection depends on its shape. A bus reaches the detection's corners, a
+    plane only the middles of its sides, and a round tank lies between. So each edge of the detection's upright box may
+    be anywhere from the one to the other, and is put where it is nearest to the label's. The two agree for an upright
+    detection.
+    """
+    outer, inner = quads.extents(found), quads.extents((found + np.roll(found, 1, axis=1)) / 2)
+    upright = quads.are_upright(labelled)
+    rows, others = np.flatnonzero(upright), np.flatnonzero(~upright)
+
+    detections, objects, _ = ops.intersections(
+        quads.upright(outer), found_scenes, labelled[rows], labelled_scenes[rows]
+    )
+    labels = quads.extents(labelled[rows[objects]])
+    boxes = labels.clip(np.minimum(outer, inner)[detections], np.maximum(outer, inner)[detections])
+    shared = np.hstack([np.maximum(boxes, labels)[:, :2], np.minimum(boxes, labels)[:, 2:]])
+    enclosing = _pairs(detections, rows[objects], _areas(shared), _areas(boxes), _areas(labels))
+
+    exact = find_pairs(found, found_scenes, labelled[others], labelled_scenes[others])
+    exact = exact._replace(objects=others[exact.objects])
+    return _in_order(Pairs(*map(np.concatenate, zip(enclosing, exact, strict=True))))
+
+
+def _areas(extents: Floats) -> Floats:
+    return (extents[:, 2:] - extents[:, :2]).clip(0).prod(1)
+
+
+def _pairs(detections: Integers, objects: Integers, shared: Floats, own: Floats, theirs: Floats) -> Pairs:
+    """From each pair's shared area, the detection's and the object's."""
     with np.errstate(divide="ignore", invalid="ignore"):  # rounding can give a flat box a sliver of overlap
-        ratios = shared / (own + quads.areas(labelled)[objects] - shared), shared / own
+        iou, cover = shared / (own + theirs - shared), shared / own
     # Boxes on whole pixels often overlap by exactly a threshold, and the last digit must not decide those.
-    pairs = Pairs(detections, objects, ratios[0].round(10), ratios[1].round(10))
-    pairs = pairs.take((pairs.cover >= MATCH_IOU) & (own > 0))
+    pairs = Pairs(detections, objects, iou.round(10), cover.round(10))
+    return _in_order(pairs.take((pairs.cover >= MIN_IOU) & (own > 0)))
+
+
+def _in_order(pairs: Pairs) -> Pairs:
     return pairs.take(np.lexsort((pairs.objects, -pairs.iou, pairs.detections)))
+
+
+def rows_by_id(ids: Integers, count: int) -> list[Integers]:
+    """For each id from 0 to `count` - 1, the rows that have it, in order."""
+    return np.split(np.argsort(ids, kind="stable"), np.cumsum(np.bincount(ids, minlength=count))[:-1])
 
 
 def firsts(values: Integers) -> Integers:
@@ -47,8 +90,7 @@ def firsts(values: Integers) -> Integers:
 
 
 def match_voc(pairs: Pairs, difficult: NDArray[np.bool_], count: int) -> Integers:
-    """The DOTA devkit's rule: a detection has one try, at the object it overlaps most, and needs an IoU above 0.5."""
-    pairs = pairs.take(pairs.iou > MATCH_IOU)
+    """The DOTA devkit's rule, given the pairs that match: a detection has one try, at the object it overlaps most."""
     tries = pairs.take(firsts(pairs.detections))
     winners = tries.take(firsts(tries.objects))
     matches = np.full(count, FALSE)
@@ -57,12 +99,12 @@ def match_voc(pairs: Pairs, difficult: NDArray[np.bool_], count: int) -> Integer
     return matches
 
 
-def match_coco(pairs: Pairs, difficult: NDArray[np.bool_], count: int, thresholds: Floats) -> list[Integers]:
+def match_coco(pairs: Pairs, difficult: NDArray[np.bool_], count: int) -> list[Integers]:
     """COCO's rule, at each threshold: a detection takes the best object still free. Difficult objects are crowds."""
     pairs = pairs.take(np.lexsort((-pairs.objects, -pairs.iou, pairs.detections)))  # in a tie, COCO takes the last
     in_crowd = difficult[pairs.objects]
     matchings: list[Integers] = []
-    for threshold in thresholds:
+    for threshold in COCO_THRESHOLDS:
         matches = np.full(count, FALSE, np.int32)
         matches[pairs.detections[in_crowd & (pairs.cover >= threshold)]] = SET_ASIDE
         winners = one_to_one(pairs.take(~in_crowd & (pairs.iou >= threshold)))

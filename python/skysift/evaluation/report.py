@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +21,8 @@ MAX_WRITTEN_CLASSES = 30
 _LEGEND = ("missed", "difficult", "false", "correct")  # in the palette's order: yellow, blue, pink, green
 
 
-def write_report(evaluation: Evaluation, folder: Path) -> None:
-    """Write into `folder`, which is empty."""
+def write_report(evaluation: Evaluation, folder: Path, bands: Sequence[int] | None = None) -> None:
+    """Writes the figures, two charts and the worst images, drawn from those `bands`, into an empty folder."""
     worst = _worst_scenes(evaluation)
     figures = evaluation.summary() | {
         "confusion": {"classes": evaluation.dataset.classes, "counts": evaluation.confusion_matrix.tolist()},
@@ -32,7 +33,8 @@ def write_report(evaluation: Evaluation, folder: Path) -> None:
     _plot_curves(evaluation, folder / "pr-curves.png")
     for rank, index in enumerate(worst, 1):
         if evaluation.dataset.scenes[index].image.is_file():  # result files can be scored without the images
-            _draw_scene(evaluation, index, folder / "worst" / f"{rank:02}-{evaluation.dataset.scene_names[index]}.jpg")
+            name = evaluation.dataset.scene_names[index]
+            _draw_scene(evaluation, index, bands, folder / "worst" / f"{rank:02}-{name}.jpg")
 
 
 def _worst_scenes(evaluation: Evaluation) -> dict[int, dict[str, int]]:
@@ -44,7 +46,7 @@ def _worst_scenes(evaluation: Evaluation) -> dict[int, dict[str, int]]:
     return {index: {"missed": missed[index], "false": false[index]} for index in worst if missed[index] + false[index]}
 
 
-def _draw_scene(evaluation: Evaluation, index: int, path: Path) -> None:
+def _draw_scene(evaluation: Evaluation, index: int, bands: Sequence[int] | None, path: Path) -> None:
     matches, objects, results = evaluation.matches_at_score, evaluation.objects, evaluation.results
     labelled, found = objects.scene_ids == index, results.scene_ids == index
     groups = (
@@ -54,7 +56,7 @@ def _draw_scene(evaluation: Evaluation, index: int, path: Path) -> None:
         results.corners[found & (matches >= 0)],
     )
     kinds = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-    draw(evaluation.dataset.scenes[index].image, np.concatenate(groups), kinds, _LEGEND, path)
+    draw(evaluation.dataset.scenes[index].image, np.concatenate(groups), kinds, _LEGEND, path, bands)
 
 
 def _plot_confusion(evaluation: Evaluation, path: Path) -> None:
@@ -66,7 +68,7 @@ def _plot_confusion(evaluation: Evaluation, path: Path) -> None:
         figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=1), label="share of the row", shrink=0.8)
         axes.set_xticks(range(len(counts)), [*classes, "(missed)"], rotation=45, ha="right")
         axes.set_yticks(range(len(counts)), [*classes, "(no object)"])
-        axes.set(xlabel="detected as", ylabel="labelled as", title=f"Scores from {evaluation.rules.score:g} up")
+        axes.set(xlabel="detected as", ylabel="labelled as", title="From each class's threshold up")
         for row, column in np.argwhere(counts) if len(classes) <= MAX_WRITTEN_CLASSES else ():
             colour = "white" if shares[row, column] > 0.5 else "black"
             axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, size=8)
@@ -76,10 +78,10 @@ def _plot_curves(evaluation: Evaluation, path: Path) -> None:
     columns = math.ceil(math.sqrt(len(evaluation.curves)))
     rows = math.ceil(len(evaluation.curves) / columns)
     with chart(path, 1 + 2.6 * columns, 1 + 2.4 * rows) as figure:
-        figure.supxlabel(f"recall (the dot is at a score of {evaluation.rules.score:g})")
+        figure.supxlabel("recall (the dot is at the class's threshold)")
         figure.supylabel("precision")
         for number, (name, curve) in enumerate(evaluation.curves.items(), 1):
-            axes, chosen = figure.add_subplot(rows, columns, number), curve.at(evaluation.rules.score)
+            axes, chosen = figure.add_subplot(rows, columns, number), evaluation.at_score[name]
             axes.plot(curve.recall, curve.precision)
             axes.plot(chosen["recall"], chosen["precision"], "o", clip_on=False)
             axes.set(xlim=(0, 1.02), ylim=(0, 1.02))

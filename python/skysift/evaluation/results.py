@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from skysift.core.boxes import Floats, Integers
-from skysift.datasets.dataset import Dataset, class_key
+from skysift.core.detections import Detections
+from skysift.datasets.classes import find_classes, rename_classes
+from skysift.datasets.dataset import Dataset
 from skysift.detector import Detector
+from skysift.pipeline.options import Options
 
 MIN_SCORE = 0.01
+"""A model is run down to this score, so that its curves reach their ends."""
+DEFAULT_SCORE = 0.25
+"""The threshold for results that come with none."""
 
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    """N detections."""
+    """N detections in a set's images. They are not `Detections`, since result files hold any quadrilaterals."""
 
     corners: Floats
     """(N, 4, 2) pixels."""
@@ -27,36 +33,59 @@ class Results:
     class_ids: Integers
     """(N,) indexes `class_names`."""
     class_names: tuple[str, ...]
+    default_scores: tuple[float, ...] = ()
+    """The model's threshold for each class, if it is known."""
+
+    @classmethod
+    def of(cls, per_image: Iterable[Detections], default_scores: Sequence[float] = ()) -> Results:
+        """Joins one model's detections in each of a set's images, in the set's order."""
+        parts = []
+        for scene_id, found in enumerate(per_image):  # only arrays are kept, as a result may hold its image
+            parts.append((found.corners, found.scores, np.full(len(found), scene_id), found.class_ids))
+        corners, scores, scene_ids, class_ids = map(np.concatenate, zip(*parts, strict=True))
+        return cls(corners, scores.astype(np.float64), scene_ids, class_ids, found.class_names, tuple(default_scores))
 
     def take(self, rows: np.ndarray) -> Results:
-        return Results(
-            self.corners[rows], self.scores[rows], self.scene_ids[rows], self.class_ids[rows], self.class_names
-        )
+        """The detections that a mask or row numbers select."""
+        columns = self.corners[rows], self.scores[rows], self.scene_ids[rows], self.class_ids[rows]
+        return Results(*columns, self.class_names, self.default_scores)
 
     def best_first(self) -> Results:
         """Equal scores keep their order. The devkit's own sort is not stable, and differs between processors."""
         return self.take(np.argsort(-self.scores, kind="stable"))
 
-    def in_terms_of(self, classes: Sequence[str]) -> Results:
-        """Only the detections of `classes`, with ids that index those."""
-        ids = find_classes(self.class_names, classes)[self.class_ids]
-        return replace(self.take(ids >= 0), class_ids=ids[ids >= 0], class_names=tuple(classes))
-
-
-def find_classes(names: Sequence[str], classes: Sequence[str]) -> Integers:
-    """The index in `classes` of each name, or -1. The same spelling wins over one that is only alike."""
-    exact = {name: index for index, name in enumerate(classes)}
-    alike = {class_key(name): index for name, index in exact.items()}
-    return np.array([exact.get(name, alike.get(class_key(name), -1)) for name in names], np.int64)
+    def class_ids_in(self, classes: Sequence[str], class_map: Mapping[str, str]) -> Integers:
+        """For each of `class_names`, once it is renamed, its index in `classes`, or -1."""
+        return find_classes(rename_classes(self.class_names, class_map), classes)
 
 
 def detect_all(
-    detector: Detector, dataset: Dataset, progress: Callable[[float], None] = lambda _: None, **options: Any
+    detector: Detector,
+    dataset: Dataset,
+    progress: Callable[[float], None] = lambda _: None,
+    *,
+    options: Options | None = None,
+    **changes: Any,
 ) -> Results:
-    """Run the detector on each whole scene, down to `MIN_SCORE`. `options` are those of `Detector.stream`."""
-    parts = []
-    for scene_id, found in enumerate(detector.stream([scene.image for scene in dataset.scenes], MIN_SCORE, **options)):
-        parts.append((found.corners, found.scores, np.full(len(found), scene_id), found.class_ids))
-        progress((scene_id + 1) / len(dataset.scenes))
-    corners, scores, scene_ids, class_ids = map(np.concatenate, zip(*parts, strict=True))
-    return Results(corners, scores.astype(np.float64), scene_ids, class_ids, tuple(detector.class_names))
+    """Runs a detector on each image of a set, down to `MIN_SCORE`.
+
+    Args:
+        detector: The model to run.
+        dataset: The images. The `gsd` in their labels is used where neither the options nor the file give one.
+        progress: Called with the share of the images that are done.
+        options: Detection's options, whose score is not used.
+        **changes: Any field of `Options`, such as `tile=512`.
+
+    Raises:
+        InputError: An image cannot be read.
+    """
+    options = replace(options or Options(), **changes | {"score": MIN_SCORE})
+    images = [scene.image for scene in dataset.scenes]
+
+    def run() -> Iterable[Detections]:
+        for done, found in enumerate(detector.stream(images, options=options), 1):
+            yield found
+            progress(done / len(dataset.scenes))
+
+    manifest = detector.manifest
+    return Results.of(run(), [manifest.score if p.score is None else p.score for p in manifest.class_profiles()])

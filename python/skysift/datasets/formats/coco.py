@@ -14,7 +14,7 @@ from skysift.datasets import quads
 from skysift.datasets.dataset import Dataset, Label, LabelledImage
 from skysift.datasets.formats import layout, text
 from skysift.errors import InputError
-from skysift.imagery.size import image_size
+from skysift.imagery.scene import image_size
 from skysift.io.labels import coco_image, coco_text
 
 _MARKS = (b'"categories"', b'"images"', b'"annotations"')

@@ -18,7 +18,7 @@ from skysift.datasets.formats.vectors import Layer, read_layers
 from skysift.errors import InputError
 from skysift.imagery.images import open_raster
 from skysift.imagery.resolution import ground_resolution, pixel_sides
-from skysift.imagery.size import image_size
+from skysift.imagery.scene import image_size
 
 SUFFIXES = (".geojson", ".gpkg")
 _LONGITUDE_LATITUDE = "EPSG:4326"

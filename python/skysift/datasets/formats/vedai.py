@@ -12,7 +12,7 @@ from pathlib import Path
 from skysift.datasets.dataset import Dataset, Label, LabelledImage
 from skysift.datasets.formats import layout, text
 from skysift.errors import InputError
-from skysift.imagery.size import image_size
+from skysift.imagery.scene import image_size
 
 CLASSES = {
     **{1: "car", 2: "truck", 4: "tractor", 5: "camping-car", 7: "motorbike", 8: "bus"},

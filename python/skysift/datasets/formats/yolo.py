@@ -16,7 +16,7 @@ from skysift.datasets.dataset import Dataset, Label, LabelledImage
 from skysift.datasets.formats import layout, text
 from skysift.errors import InputError
 from skysift.imagery.images import list_images
-from skysift.imagery.size import image_size
+from skysift.imagery.scene import image_size
 from skysift.io.labels import yolo_text
 
 Names = Mapping[int, str] | None
@@ -167,15 +167,8 @@ def write_labels(dataset: Dataset, folder: Path, classes: Sequence[str], oriente
     ids = {name: index for index, name in enumerate(classes)}
     folder.mkdir(parents=True)
     for scene, stem in zip(dataset.scenes, dataset.scene_names, strict=True):
-        size = np.array(image_size(scene.image))
-        low, high = np.hsplit(quads.extents(scene.corners / size), 2)
-        visible = ((low < 1) & (high > 0)).all(1)
-        if oriented:  # the format's corners are from 0 to 1, and Ultralytics drops a whole image for a box far outside
-            rows = (quads.brought_inside(scene.corners, size) / size).reshape(-1, 8)
-        else:
-            low, high = low.clip(0, 1), high.clip(0, 1)
-            rows = np.hstack([(low + high) / 2, high - low])
-        (folder / f"{stem}.txt").write_text(yolo_text((ids[name] for name in scene.names[visible]), rows[visible]))
+        class_ids = np.array([ids[name] for name in scene.names], int)
+        (folder / f"{stem}.txt").write_text(yolo_text(scene.corners, class_ids, image_size(scene.image), oriented))
 
 
 def write_config(folder: Path, splits: Sequence[str], classes: Sequence[str]) -> None:
