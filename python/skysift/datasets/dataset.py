@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 from skysift.core.boxes import Floats, Integers, from_corners
 from skysift.datasets import quads
 from skysift.datasets.classes import class_key, rename_classes  # noqa: F401
-from skysift.imagery.scene import open_scene
+from skysift.imagery.scene import Scene, open_scene
 
 MIN_UPRIGHT_SHARE = 0.9
 """A set is upright from this share of upright labels. Sets that were labelled with angles have up to about 0.6."""
@@ -48,6 +48,8 @@ class LabelledImage:
     """Metres a pixel."""
     region: shapely.Geometry | None = None
     """The part of the image that is labelled, in pixels. None means all of it."""
+    bands: tuple[int, ...] | None = None
+    """The red, green and blue bands, counted from 1. None leaves them to the file."""
 
     @classmethod
     def of(cls, image: Path, labels: Sequence[Label], gsd: float | None = None) -> LabelledImage:
@@ -66,8 +68,12 @@ class LabelledImage:
         """The `gsd` to open the image with: None if the file has its own, which also knows the shape of its pixels."""
         if self.gsd is None:
             return None
-        with open_scene(self.image) as scene:
+        with open_scene(self.image, bands=self.bands) as scene:
             return None if scene.gsd else self.gsd
+
+    def open(self) -> Scene:
+        """The image as training and evaluation see it. The caller closes it. Raises what `open_scene` does."""
+        return open_scene(self.image, bands=self.bands, gsd=self.fallback_gsd)
 
     def take(self, rows: np.ndarray) -> LabelledImage:
         """A copy with the objects that a mask or row numbers select."""
@@ -137,6 +143,10 @@ class Dataset:
             image.stem if counts[image.stem] == 1 else re.sub(r"[./]", "_", image.relative_to(top).as_posix())
             for image in images
         )
+
+    def with_bands(self, bands: Sequence[int] | None) -> Dataset:
+        """A copy whose images are read from those red, green and blue bands, counted from 1."""
+        return replace(self, scenes=[replace(scene, bands=tuple(bands) if bands else None) for scene in self.scenes])
 
     def renamed(self, class_map: Mapping[str, str]) -> Dataset:
         """A copy whose classes are renamed, or merged, as in `{"car": "vehicle", "bus": "vehicle"}`.

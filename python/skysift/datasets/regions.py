@@ -9,7 +9,6 @@ import shapely
 
 from skysift.datasets.dataset import Dataset, LabelledImage
 from skysift.errors import InputError
-from skysift.imagery.scene import open_scene
 
 
 def within_zones(dataset: Dataset, zones: str | os.PathLike[str]) -> Dataset:
@@ -30,7 +29,7 @@ def within_zones(dataset: Dataset, zones: str | os.PathLike[str]) -> Dataset:
 
     polygons, scenes = Zones.read(zones), []
     for labelled in dataset.scenes:
-        with open_scene(labelled.image) as scene:
+        with labelled.open() as scene:
             region = polygons.on(scene.origin).region.intersection(shapely.box(0, 0, scene.width, scene.height))
         if region.area > 0:
             scenes.append(_within(labelled, region))
