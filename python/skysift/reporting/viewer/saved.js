@@ -1,0 +1,3 @@
+// A saved page holds its result.
+
+showResult(JSON.parse(byId("data").textContent));
