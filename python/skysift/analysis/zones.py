@@ -47,13 +47,8 @@ class PixelZones:
 
     def outlines(self, window: Window) -> dict[str, list[Floats]]:
         """The (M, 2) closed rings of each zone that has a part in `window`, cut to it."""
-        inside = shapely.intersection(self.shapes, shapely.box(*window))
-        rings = [shapely.get_rings(_pieces(shape, 2) or None) for shape in inside]
-        return {
-            name: list(map(shapely.get_coordinates, own))
-            for name, own in zip(self.names, rings, strict=True)
-            if len(own)
-        }
+        rings = [rings_in(shape, window) for shape in self.shapes]
+        return {name: own for name, own in zip(self.names, rings, strict=True) if own}
 
     def holding(self, points: Floats) -> tuple[Integers, Integers]:
         """The indexes of (N, 2) points and of the zones that hold them, as pairs in order. An edge counts as inside."""
@@ -188,6 +183,12 @@ def count_by_zone(found: Detections) -> ZoneCounts:
         if part.origin and len(part):
             counts += found.zones.on(part.origin).counts(part.boxes[:, :2], part.names)
     return counts
+
+
+def rings_in(shape: shapely.Geometry, window: Window) -> list[Floats]:
+    """The (M, 2) closed rings, holes included, of the part of a zone that is in `window`."""
+    polygons = _pieces(shape.intersection(shapely.box(*window)), 2)
+    return [shapely.get_coordinates(ring) for polygon in polygons for ring in shapely.get_rings(polygon)]
 
 
 def _names(layer: Layer) -> list[str]:

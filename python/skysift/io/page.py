@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from skysift.analysis.zones import rings_in
 from skysift.core.detections import Detections
 from skysift.io.features import as_unicode, to_layer
 from skysift.io.geojson import batches
@@ -53,7 +54,12 @@ def page_data(found: Detections) -> bytes:
         "classes": [
             {"name": as_unicode(name), "colour": class_colour(number)} for number, name in enumerate(found.class_names)
         ],
-        "zones": [{"name": name, "rings": [ring.round(1).tolist() for ring in outlines.get(name, [])]} for name in zones],
+        "zones": [
+            {"name": name, "rings": [ring.round(1).tolist() for ring in outlines.get(name, [])]} for name in zones
+        ],
+        "searched": [ring.round(1).tolist() for ring in rings_in(backdrop.zones.region, backdrop.window)]
+        if backdrop.zones
+        else [],
         "corners": backdrop.corners.astype("<f4").tobytes(),
         "scores": np.rint(layer.columns["score"] * _SCORE_STEPS).astype("<u2").tobytes(),
         "classIds": found.class_ids.astype("<u2").tobytes(),
@@ -76,7 +82,7 @@ def _facts(found: Detections, backdrop: Backdrop) -> list[str]:
         facts = ["mosaic, north up" if origin.georeference else "side by side"]
     else:
         facts = [f"{origin.width:,} \N{MULTIPLICATION SIGN} {origin.height:,} px"]
-    return facts + [f"{origin.gsd:.3g} m a pixel"] if origin.gsd else facts
+    return [*facts, f"{origin.gsd:.3g} m a pixel"] if origin.gsd else facts
 
 
 def _memberships(found: Detections) -> np.ndarray:

@@ -16,6 +16,7 @@ from skysift.reporting.colours import Colour, class_colour
 MIN_BOX_SIDE = 3
 """In the picture's pixels: a box that would be too small to see is drawn this large."""
 _PLAIN_SIDE = 1600  # pixels; in a larger picture, text and lines grow in proportion
+_MIN_LABELLED_ZONE = 48  # pixels across; a name would hide a smaller zone
 _FRACTION_BITS = 4  # OpenCV draws at fixed-point coordinates
 _FONT, _FONT_SIZE = cv2.FONT_HERSHEY_SIMPLEX, 0.6
 _PAPER, _INK = (24, 24, 24), (255, 255, 255)
@@ -92,8 +93,9 @@ def _draw(backdrop: Backdrop, class_ids: Integers, colours: Sequence[Colour], sh
         rings = [ring / shrink - offset for ring in rings]
         draw_lines(canvas, rings, _PAPER, round(4 * scale))
         draw_lines(canvas, rings, _INK, round(2 * scale))
-        x, y = min(rings[0].tolist(), key=lambda point: point[::-1])  # the topmost corner
-        draw_label(canvas, name, x, y, scale)
+        if np.ptp(rings[0], axis=0).max() >= _MIN_LABELLED_ZONE * scale:
+            x, y = min(rings[0].tolist(), key=sum)  # the top left corner
+            draw_label(canvas, name, x, y, scale)
     if sides := backdrop.pixel_sides:
         _draw_scale_bar(canvas, sides[0] * shrink, scale)
     return canvas

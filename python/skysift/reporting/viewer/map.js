@@ -103,6 +103,7 @@ class ImageMap {
     context.fillRect(0, 0, view.width + 1, view.height + 1);
     if (!this.result) return;
     this.imagery.draw(context, view);
+    if (this.result.data.zones.length) this.dimOutsideZones();
     if (this.showBoxes) this.boxes.draw(context, view);
     if (this.selected !== null) {
       const path = new Path2D();
@@ -113,6 +114,21 @@ class ImageMap {
     if (this.result.data.pixelSides) this.drawScaleBar(this.result.data.pixelSides[0] / view.scaleX);
   }
 
+  traceRings(path, rings) {
+    for (const ring of rings) {
+      path.moveTo(...this.view.toScreen(...ring[0]));
+      for (const point of ring) path.lineTo(...this.view.toScreen(...point));
+    }
+  }
+
+  /** That ground was not searched. */
+  dimOutsideZones() {
+    const path = new Path2D();
+    path.rect(0, 0, this.view.width + 1, this.view.height + 1);
+    this.traceRings(path, this.result.data.searched);
+    Object.assign(this.context, { fillStyle: `${BACKGROUND}70` }).fill(path, "evenodd");
+  }
+
   drawZones() {
     const { view } = this;
     const path = new Path2D();
@@ -121,14 +137,11 @@ class ImageMap {
       const bounds = this.zoneBounds[index];
       const [left, top, right, bottom] = [...view.toScreen(bounds[0], bounds[1]), ...view.toScreen(bounds[2], bounds[3])];
       if (!rings.length || right < 0 || bottom < 0 || left > view.width || top > view.height) return;
-      for (const ring of rings) {
-        path.moveTo(...view.toScreen(...ring[0]));
-        for (const point of ring) path.lineTo(...view.toScreen(...point));
-      }
+      this.traceRings(path, rings);
       if (Math.max(right - left, bottom - top) < MIN_LABELLED_ZONE) return;
-      const topmost = rings[0].reduce((a, b) => (b[1] < a[1] || (b[1] === a[1] && b[0] < a[0]) ? b : a));
+      const topLeft = rings[0].reduce((a, b) => (b[0] + b[1] < a[0] + a[1] ? b : a));
       const count = this.result.zoneCounts[index].reduce((a, b) => a + b, 0);
-      labels.push([`${name}  \u00b7  ${count.toLocaleString()}`, ...view.toScreen(...topmost)]);
+      labels.push([`${name}  \u00b7  ${count.toLocaleString()}`, ...view.toScreen(...topLeft)]);
     });
     this.strokeInWhite(path, 1.5);
     for (const [text, x, y] of labels) this.drawLabel(text, x, y - 4);
