@@ -70,6 +70,14 @@ def test_zones_in_any_format_and_crs_land_on_their_pixels(tmp_path, name, crs):
     assert shapely.hausdorff_distance(placed.shapes, [NORTH, STAFF]).max() < 0.02
 
 
+@pytest.mark.parametrize("crs", ["+proj=utm +zone=32 +datum=WGS84", "http://www.opengis.net/def/crs/EPSG/0/3035"])
+def test_geojson_names_its_crs_in_any_way_that_proj_knows(tmp_path, crs):
+    path = geojson(
+        tmp_path / "a.json", [on_map(NORTH, image(), crs)], crs={"type": "name", "properties": {"name": crs}}
+    )
+    assert Zones.read(path).on(image()).shapes[0].hausdorff_distance(NORTH) < 0.02
+
+
 def test_an_object_belongs_to_each_zone_that_holds_it(tmp_path):
     bow_tie = shapely.Polygon([(0, 700), (100, 800), (100, 700), (0, 800)])
     shapes = [NORTH, None, shapely.Point(1, 1), STAFF, bow_tie, shapely.box(900, 0, 1000, 50)]
@@ -142,14 +150,16 @@ def listener():
 VRT = '<OGRVRTDataSource><OGRVRTLayer name="a"><SrcDataSource>URL</SrcDataSource></OGRVRTLayer></OGRVRTDataSource>'
 LINKED = '{"type":"FeatureCollection","crs":{"type":"link","properties":{"href":"URL"}},"features":[]}'
 
+GRID = '{"type":"Polygon","coordinates":[[[0,0],[1,0],[1,1]]],'
+GRID += '"crs":{"properties":{"name":"+proj=longlat +nadgrids=URL"}}}'
+FETCHING = {"a.vrt": VRT, "a.gpkg": VRT, "a.shp": VRT, "a.geojson": LINKED, "a.txt": LINKED, "a.json": GRID}
 
-@pytest.mark.parametrize(
-    ("name", "content"), [("a.vrt", VRT), ("a.gpkg", VRT), ("a.shp", VRT), ("a.geojson", LINKED), ("a.txt", LINKED)]
-)
-def test_a_files_content_causes_no_network_access(tmp_path, listener, monkeypatch, name, content):
+
+@pytest.mark.parametrize("name", FETCHING)
+def test_a_files_content_causes_no_network_access(tmp_path, listener, monkeypatch, name):
     address, asked = listener
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    (tmp_path / name).write_text(content.replace("URL", address))
+    (tmp_path / name).write_text(FETCHING[name].replace("URL", address))
     with pytest.raises(InputError):
         Zones.read(tmp_path / name)
     assert asked == []

@@ -165,6 +165,14 @@ def test_pycocotools_reads_coco_as_labels_and_as_results(raster, tmp_path):
     assert [entry["score"] for entry in coco.loadRes(objects).anns.values()] == [0.9, 0.7, 0.5]
 
 
+def test_labelme_finds_its_image_from_where_it_is_saved(raster, tmp_path):
+    found_in(raster).save(tmp_path / "labels/a.json", "labelme")
+    document = json.loads((tmp_path / "labels/a.json").read_text("utf-8"))
+    assert (
+        document["imagePath"] == "../images/a.tif" and [shape["label"] for shape in document["shapes"]] == FOUND.names
+    )
+
+
 def test_yolo_labels_stay_inside_the_image(raster, tmp_path):
     replace(found_in(raster), boxes=BOXES - (50, 0, 0, 0, 0)).save(tmp_path / "a.txt", "yolo-obb")
     assert np.loadtxt(tmp_path / "a.txt")[:, 1:].min() == 0

@@ -10,6 +10,7 @@ from __future__ import annotations
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -33,6 +34,7 @@ _OFFLINE = {
     "PROJ_NETWORK": "OFF",
 }
 _TIMEOUT_SECONDS = 120
+_URL = re.compile(r"://(?!www\.opengis\.net/def/crs/)")  # OGC's names for CRSs look like URLs
 
 
 class Layer(NamedTuple):
@@ -94,13 +96,16 @@ def _geojson_crs(member: dict[str, Any] | None) -> pyproj.CRS | None:
     """The `crs` member of GeoJSON before RFC 7946, which QGIS and ogr2ogr still write."""
     if not member:
         return None
-    name = str(member["properties"].get("name") or member["properties"].get("code") or "")
-    if "+" not in name:  # a PROJ string can name a grid to download
-        try:
-            return pyproj.CRS(name)
-        except pyproj.exceptions.CRSError:
-            pass
-    raise ValueError(f"its crs must be named by a code such as EPSG:32633, not {str(member['properties'])[:80]}")
+    try:
+        return _parse_crs(str(member["properties"].get("name") or member["properties"]["code"]))
+    except (KeyError, pyproj.exceptions.CRSError):
+        raise ValueError(f"its crs must be a name such as EPSG:32633, not {str(member['properties'])[:80]}") from None
+
+
+def _parse_crs(text: str) -> pyproj.CRS:
+    if _URL.search(text):
+        raise ValueError("its CRS names a file to download")
+    return pyproj.CRS(text)
 
 
 def _read_with_gdal(path: Path) -> list[Layer]:
@@ -114,7 +119,7 @@ def _read_with_gdal(path: Path) -> list[Layer]:
         for index, (title, geometry_type) in enumerate(pyogrio.list_layers(name)):
             if geometry_type is not None:
                 meta, _, wkb, columns = pyogrio.raw.read(name, layer=index, force_2d=True, datetime_as_string=True)
-                crs = pyproj.CRS(meta["crs"]) if meta["crs"] else None
+                crs = _parse_crs(meta["crs"]) if meta["crs"] else None
                 fields = {field: _values(column) for field, column in zip(meta["fields"], columns, strict=True)}
                 shapes = shapely.from_wkb(wkb)
                 layers.append(Layer(title, None if crs and "Undefined" in crs.name else crs, shapes, fields))

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import sys
+from typing import Annotated
 
 import typer
 
+from skysift import __version__
 from skysift.cli import bench, build, data, demo, detect, doctor, evaluate, export, train
 from skysift.errors import OptionError, SkysiftError
 
@@ -21,6 +23,19 @@ app.command("doctor")(doctor.doctor)
 app.command("eval")(evaluate.evaluate)
 app.command("bench")(bench.bench)
 app.add_typer(data.app, name="data")
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"skysift {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -15,6 +15,7 @@ FORMATS = {
     "dota": (".txt",),
     "yolo-obb": (".txt",),
     "coco": (".json",),
+    "labelme": (".json",),
     "html": (".html", ".htm"),
     "png": (".png",),
     "jpg": (".jpg", ".jpeg"),

@@ -135,6 +135,8 @@ def _encode(found: Detections, name: str, path: Path | None) -> bytes:
             return labels.to_yolo_obb(found)
         case "coco":
             return labels.to_coco(found)
+        case "labelme":
+            return labels.to_labelme(found, path.parent if path else None)
         case "png" | "jpg":
             from skysift.reporting.picture import to_picture
 
