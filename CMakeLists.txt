@@ -26,14 +26,14 @@ endif()
 
 include(CheckLanguage)
 check_language(CUDA)
-set(cuda_problem "no working nvcc was found")
+set(cuda_problem "no working nvcc was found whose code this machine's driver can run")
 if(CMAKE_CUDA_COMPILER)
-  # enable_language cannot fail softly, so first see this nvcc compile a real kernel for the newer architecture.
+  # enable_language cannot fail softly, so first see this nvcc compile a real kernel.
   execute_process(
-    COMMAND ${CMAKE_CUDA_COMPILER} -std=c++17 -arch=sm_90 -I${PROJECT_SOURCE_DIR}/csrc
+    COMMAND ${CMAKE_CUDA_COMPILER} -std=c++17 -arch=sm_75 -I${PROJECT_SOURCE_DIR}/csrc
             -c ${PROJECT_SOURCE_DIR}/csrc/cuda/nms.cu -o ${PROJECT_BINARY_DIR}/cuda_probe.o
     RESULT_VARIABLE probe_status OUTPUT_QUIET ERROR_VARIABLE probe_errors)
-  set(cuda_problem "${CMAKE_CUDA_COMPILER} cannot compile the kernels, which need CUDA 11.8 or later:\n${probe_errors}")
+  set(cuda_problem "${CMAKE_CUDA_COMPILER} cannot compile the kernels:\n${probe_errors}")
 endif()
 if(NOT probe_status STREQUAL "0")
   if("$ENV{SKYSIFT_CUDA}" STREQUAL "1")
@@ -43,9 +43,24 @@ if(NOT probe_status STREQUAL "0")
   return()
 endif()
 
-# Machine code and PTX for each: cards between the two compile sm_75's PTX, and later ones sm_90's. CUDAARCHS overrides.
+# Machine code for each of these that nvcc knows, since a driver that is older than the toolkit rejects its PTX.
+# All come from the PTX for 7.5, which is also kept for later cards. CUDAARCHS in the environment overrides this.
+set(architectures 75 80 86 87 89 90 100 110 120)
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 75 90)
+  set(CMAKE_CUDA_ARCHITECTURES 75)
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known)
+  foreach(architecture IN LISTS architectures)
+    if(known MATCHES "sm_${architecture}[\r\n]" AND NOT architecture EQUAL 75)
+      add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:--generate-code=arch=compute_75,code=sm_${architecture}>)
+    endif()
+  endforeach()
+endif()
+# PyPI's toolkit has its libraries in lib, where nvcc looks in lib64.
+cmake_path(GET CMAKE_CUDA_COMPILER PARENT_PATH nvcc_folder)
+cmake_path(SET pypi_libraries NORMALIZE "${nvcc_folder}/../lib")
+if(EXISTS "${pypi_libraries}/libcudart_static.a")
+  set(CMAKE_CUDA_FLAGS "$ENV{CUDAFLAGS} \"-L${pypi_libraries}\"")
+  link_directories("${pypi_libraries}")
 endif()
 set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)

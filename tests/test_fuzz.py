@@ -14,7 +14,7 @@ from tests.datasets.test_readers import SETS, write_set
 from tests.pipeline.test_seams import Outliner, draw
 
 from skysift import Detector, SkysiftError, ops
-from skysift.backends.tensorrt.probe import Probe
+from skysift.backends.gpu.probe import Probe
 from skysift.backends.tensorrt.recipe import RECIPES, Recipe, load_recipe
 from skysift.backends.tensorrt.stored import Engine
 from skysift.bench.claims import load_claims

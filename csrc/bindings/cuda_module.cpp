@@ -91,6 +91,8 @@ void define_detection(py::module_& module) {
 }
 
 void define_devices(py::module_& module) {
+  module.attr("RUNTIME_VERSION") = CUDART_VERSION;
+  define(module, "launch_nothing", [](Handle stream) { launch_nothing(on(stream)); });
   define(module, "device_count", [] { return made_by(cudaGetDeviceCount); });
   define(module, "get_device", [] { return made_by(cudaGetDevice); });
   define(module, "set_device", [](int device) { check(cudaSetDevice(device)); });
@@ -119,15 +121,15 @@ void define_memory(py::module_& module) {
   define(module, "copy", [](Handle to, Handle from, size_t bytes, Handle stream) {
     check(cudaMemcpyAsync(as(to), as(from), bytes, cudaMemcpyDefault, on(stream)));
   });
-  define(module, "zero",
-         [](Handle to, size_t bytes, Handle stream) { check(cudaMemsetAsync(as(to), 0, bytes, on(stream))); });
 }
 
 void define_streams(py::module_& module) {
   define(module, "create_stream", [] { return Handle(made_by(cudaStreamCreateWithFlags, cudaStreamNonBlocking)); });
   define(module, "destroy_stream", [](Handle stream) { check(cudaStreamDestroy(on(stream))); });
   define(module, "synchronize_stream", [](Handle stream) { check(cudaStreamSynchronize(on(stream))); });
-  define(module, "create_event", [] { return Handle(made_by(cudaEventCreateWithFlags, cudaEventDisableTiming)); });
+  // A thread that waits for an event sleeps. Spinning, the default, would take a core from the image decoders.
+  define(module, "create_event",
+         [] { return Handle(made_by(cudaEventCreateWithFlags, cudaEventDisableTiming | cudaEventBlockingSync)); });
   define(module, "destroy_event", [](Handle event) { check(cudaEventDestroy(as<cudaEvent_t>(event))); });
   define(module, "synchronize_event", [](Handle event) { check(cudaEventSynchronize(as<cudaEvent_t>(event))); });
   define(module, "record_event",

@@ -57,7 +57,7 @@ constexpr int kSlab = 4;
 template <typename P>
 __global__ void __launch_bounds__(kBlock)
     global_pool_kernel(Map x, Divisor columns, Map mean, Map peak, Pooled* partial) {
-  constexpr int kWarps = kBlock / kWarp, kPixels = kBlock / kSlab;
+  constexpr int kPixels = kBlock / kSlab;
   __shared__ Pooled by_warp[P::kSize][kWarps * kSlab];
   const int image = blockIdx.x, channel = (blockIdx.y * kSlab + threadIdx.x % kSlab) * P::kSize;
   const unsigned pixels = channel < x.channels ? x.rows * x.columns : 0;

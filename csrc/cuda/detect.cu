@@ -5,6 +5,10 @@
 namespace skysift::cuda {
 namespace {
 
+// Few cells hold a box, so lists count as short for tiles of up to about 2500 px, where even a full one takes
+// a small part of a second.
+constexpr int kMostCellsInShortList = 1 << 17;
+
 struct Decoding {
   Head head;
   Divisor channels;
@@ -62,7 +66,11 @@ __global__ void __launch_bounds__(kBlock)
   });
 }
 
+__global__ void empty_kernel() {}
+
 }  // namespace
+
+void launch_nothing(cudaStream_t stream) { launch(empty_kernel, dim3(1), kWarp, stream); }
 
 void detect(Type type, const std::vector<Head>& heads, int images, int channels, float min_score, const Rule& rule,
             void* workspace, Detection* found, Summary* summaries, cudaStream_t stream) {
@@ -79,7 +87,7 @@ void detect(Type type, const std::vector<Head>& heads, int images, int channels,
     });
     first_cell += head.rows * head.columns;
   }
-  suppress(candidates, images, rule, stream);
+  suppress(candidates, images, cells > kMostCellsInShortList, rule, stream);
   launch(gather_detections_kernel, dim3(images), kBlock, stream, candidates, found, summaries);
 }
 

@@ -7,6 +7,7 @@ namespace skysift::cuda {
 
 constexpr int kWarp = 32;
 constexpr int kBlock = 256;
+constexpr int kWarps = kBlock / kWarp;
 constexpr unsigned kAllLanes = 0xffffffffu;
 
 constexpr int ceil_div(int64_t count, int size) { return int((count + size - 1) / size); }
@@ -20,6 +21,15 @@ void launch(void (*kernel)(Parameters...), dim3 grid, int threads, cudaStream_t 
   config.blockDim = dim3(threads);
   config.stream = stream;
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
+// A grid for kernels that loop over lists whose lengths the host does not know: enough blocks to fill the card.
+inline dim3 filling_grid(int most_per_list, int lists) {
+  constexpr int kBlocksPerMultiprocessor = 8;
+  int device = 0, multiprocessors = 0;
+  check(cudaGetDevice(&device));
+  check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device));
+  return dim3(lesser(most_per_list, ceil_div(multiprocessors * kBlocksPerMultiprocessor, lists)), lists);
 }
 
 __device__ __forceinline__ unsigned thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }

@@ -5,6 +5,9 @@
 namespace skysift::cuda {
 namespace {
 
+// Comparing all pairs of this many boxes costs about as much as the launches of a merge sort.
+constexpr int kMostInShortList = 1 << 13;
+
 __device__ __forceinline__ float real_at(const Table& table, int row, int column) {
   const int64_t at = row * table.row_stride + column * table.column_stride;
   if (table.type == Type::kFloat16) return widen(static_cast<const __half*>(table.data)[at]);
@@ -44,7 +47,7 @@ void nms(const Table& boxes, const Table& scores, const Table& class_ids, const 
          const Rule& rule, void* workspace, int64_t* kept, Summary* summary, cudaStream_t stream) {
   const Candidates list = Candidates::emptied(workspace, 1, count, stream);
   launch(list_boxes_kernel, dim3(ceil_div(count, kBlock)), kBlock, stream, boxes, scores, class_ids, image_ids, list);
-  suppress(list, 1, rule, stream);
+  suppress(list, 1, count > kMostInShortList, rule, stream);
   launch(gather_indices_kernel, dim3(1), kBlock, stream, list, kept, summary);
 }
 

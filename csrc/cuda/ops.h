@@ -21,6 +21,9 @@ inline void check(cudaError_t status) {
   if (status != cudaSuccess) throw Error(cudaGetErrorString(status));
 }
 
+// Launches a kernel that does nothing. It throws if this module has no code that the current device can run.
+void launch_nothing(cudaStream_t stream);
+
 enum class Type { kFloat16, kFloat32, kInt32, kInt64 };
 
 // A (batch, channels, rows, columns) feature map. Strides are in elements, and all offsets fit in an int.

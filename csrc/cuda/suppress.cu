@@ -1,66 +1,22 @@
 // Greedy NMS with no matrix of overlaps and no serial pass.
 //
 // A box is kept unless a better box of its group overlaps it and is itself kept. So each warp takes one box, looks
-// through the better ones, and waits only for the fates of those that overlap it. Warps take boxes in order, from a
+// through the better ones, and waits only for the states of those that overlap it. Warps take boxes in order, from a
 // counter, so the best undecided box always belongs to a running warp that waits for nothing.
 //
 // Compile without fused multiply-adds, as the CPU code is: float64 then rounds alike in both.
+#include <type_traits>
+
 #include "cuda/candidates.cuh"
 
 namespace skysift::cuda {
 namespace {
 
-constexpr int kWarps = kBlock / kWarp;
-constexpr int kBlocksPerMultiprocessor = 8;
-
-// How many boxes come before one, in each of the orders.
-struct Standing {
-  int rank, group_start, rank_in_group;
-
-  __device__ __forceinline__ void count(const Key& other, const Key& own) {
-    const bool better = other.score > own.score || (other.score == own.score && other.index < own.index);
-    rank += better;
-    group_start += other.group < own.group;
-    rank_in_group += better && other.group == own.group;
-  }
-};
-
-__device__ __forceinline__ void settle(const Candidates& list, int slot, const Standing& standing) {
-  constexpr float kSlack = 1.0001f;
-  const int place = standing.group_start + standing.rank_in_group;
-  const auto box = Box<float>::from_fields(list.fields + size_t(slot) * kBoxFields);
-  list.boxes[place] = box;
-  list.extents[place] = {box.x, box.y, box.reach_x() * kSlack, box.reach_y() * kSlack};
-  list.slots[place] = slot;
-  list.group_starts[place] = standing.group_start;
-  list.fates[place] = kUndecided;
-  list.places[standing.rank] = place;
-}
-
-// Sorts by counting, which takes one launch whatever the length. Lanes own boxes, and warps share out the others.
-__global__ void __launch_bounds__(kBlock) rank_kernel(Candidates candidates) {
-  __shared__ Standing by_warp[kWarps][kWarp];
-  const Candidates list = candidates.list(blockIdx.y);
-  const int count = list.counters->count, warp = threadIdx.x / kWarp, lane = threadIdx.x % kWarp;
-  for (int first = blockIdx.x * kWarp; first < count; first += gridDim.x * kWarp) {
-    const int slot = first + lane;
-    const Key own = list.keys[lesser(slot, count - 1)];
-    Standing standing = {};
-#pragma unroll 4
-    for (int other = warp; other < count; other += kWarps) standing.count(Key(list.keys[other]), own);
-    by_warp[warp][lane] = standing;
-    __syncthreads();
-    if (warp == 0 && slot < count) {
-      for (int other = 1; other < kWarps; ++other) {
-        standing.rank += by_warp[other][lane].rank;
-        standing.group_start += by_warp[other][lane].group_start;
-        standing.rank_in_group += by_warp[other][lane].rank_in_group;
-      }
-      settle(list, slot, standing);
-    }
-    __syncthreads();
-  }
-}
+// In a long list, a box meets this many of its group's best before the spatial index is used. Where a whole group
+// lies in one heap, the index would prune nothing, and these settle nearly every box.
+constexpr int kScannedFirst = 4 * kWarp;
+// On each multiprocessor. It leaves a thread up to 128 registers, where the compiler would take fewer and spill.
+constexpr int kBlocksAtOnce = 2;
 
 __device__ __forceinline__ bool touch(Extent a, Extent b) {
   return (fabsf(a.x - b.x) <= a.reach_x + b.reach_x) & (fabsf(a.y - b.y) <= a.reach_y + b.reach_y);
@@ -86,25 +42,56 @@ __device__ __forceinline__ bool overlaps(const Candidates& list, int better, int
                             list.fields + size_t(list.slots[place]) * kBoxFields, rule);
 }
 
-// A fate is one word that is written once, and nothing else is published with it, so it needs no fence.
-__device__ __forceinline__ bool falls_to(const Candidates& list, int better, int place, const Rule& rule) {
-  const volatile int* fate = list.fates + better;
-  if (*fate == kSuppressed || !overlaps(list, better, place, rule)) return false;
-  while (*fate == kUndecided) __nanosleep(40);
-  return *fate == kKept;
+// A state is one word that is written once, and nothing else is published with it, so it needs no fence.
+__device__ __forceinline__ bool is_suppressed_by(const Candidates& list, int better, int place, const Rule& rule) {
+  const volatile int* state = list.states + better;
+  if (*state == kSuppressed || !overlaps(list, better, place, rule)) return false;
+  while (*state == kUndecided) __nanosleep(40);
+  return *state == kKept;
 }
 
-__device__ __forceinline__ Fate decide(const Candidates& list, int place, const Rule& rule) {
-  const Extent own = list.extents[place];
-  for (int first = list.group_starts[place]; first < place; first += kWarp) {
-    const int better = first + threadIdx.x % kWarp;
-    const bool falls = better < place && touch(list.extents[better], own) && falls_to(list, better, place, rule);
-    if (__any_sync(kAllLanes, falls)) return kSuppressed;
+// Each lane offers the place of one box. Only those from `first` up to `place` count.
+__device__ __forceinline__ bool any_suppresses(const Candidates& list, int other, int first, int place,
+                                               const Extent& own, const Rule& rule) {
+  const bool is_near = first <= other && other < place && touch(list.extents[other], own);
+  return __any_sync(kAllLanes, is_near && is_suppressed_by(list, other, place, rule));
+}
+
+// A bit for each of a warp of nodes that `own` touches. Edges count, since rounding can bring two bounds together.
+__device__ __forceinline__ unsigned touched(const Bounds<float>* nodes, const Extent& own) {
+  const Bounds<float> a = nodes[threadIdx.x % kWarp], b = own.bounds();
+  const bool meet = (a.left <= b.right) & (b.left <= a.right) & (a.top <= b.bottom) & (b.top <= a.bottom);
+  return __ballot_sync(kAllLanes, meet);
+}
+
+// Whether a box from `first` up to `place` suppresses that at `place`, by the spatial index.
+__device__ __forceinline__ bool search_trees(const Candidates& list, int first, int place, const Extent& own,
+                                             const Rule& rule) {
+  const int count = list.counters->count;
+  for (int tree = first / kTreeBoxes; tree <= place / kTreeBoxes; ++tree) {
+    for (unsigned branches = touched(list.branches + tree * kWarp, own); branches; branches &= branches - 1) {
+      const int branch = tree * kWarp + __ffs(branches) - 1;
+      for (unsigned leaves = touched(list.leaves + branch * kWarp, own); leaves; leaves &= leaves - 1) {
+        const int at = (branch * kWarp + __ffs(leaves) - 1) * kWarp + threadIdx.x % kWarp;
+        if (any_suppresses(list, at < count ? list.by_position[at] : -1, first, place, own, rule)) return true;
+      }
+    }
   }
-  return kKept;
+  return false;
 }
 
-__global__ void __launch_bounds__(kBlock) decide_kernel(Candidates candidates, Rule rule) {
+template <bool kIsLong>
+__device__ __forceinline__ State decide(const Candidates& list, int place, const Rule& rule) {
+  const Extent own = list.extents[place];
+  const int start = list.group_starts[place], end = kIsLong ? lesser(place, start + kScannedFirst) : place;
+  for (int first = start; first < end; first += kWarp) {
+    if (any_suppresses(list, first + threadIdx.x % kWarp, start, place, own, rule)) return kSuppressed;
+  }
+  return kIsLong && end < place && search_trees(list, end, place, own, rule) ? kSuppressed : kKept;
+}
+
+template <bool kIsLong>
+__global__ void __launch_bounds__(kBlock, kBlocksAtOnce) decide_kernel(Candidates candidates, Rule rule) {
   const Candidates list = candidates.list(blockIdx.y);
   const int count = list.counters->count;
   const bool leads = threadIdx.x % kWarp == 0;
@@ -112,55 +99,50 @@ __global__ void __launch_bounds__(kBlock) decide_kernel(Candidates candidates, R
   while (true) {
     const int place = __shfl_sync(kAllLanes, leads ? atomicAdd(&list.counters->next, 1) : 0, 0);
     if (place >= count) return;
-    const Fate fate = decide(list, place, rule);
-    if (leads) *static_cast<volatile int*>(list.fates + place) = fate;
+    const State state = decide<kIsLong>(list, place, rule);
+    if (leads) *static_cast<volatile int*>(list.states + place) = state;
   }
 }
 
-// Enough blocks for each list to fill the card, since the host does not know the lists' lengths.
-int blocks_per_list(int lists) {
-  int device = 0, multiprocessors = 0;
-  check(cudaGetDevice(&device));
-  check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device));
-  return ceil_div(multiprocessors * kBlocksPerMultiprocessor, lists);
-}
-
-template <typename T>
-T* carve(char*& memory, size_t count) {
-  T* start = reinterpret_cast<T*>(memory);
-  memory += count * sizeof(T);
-  return start;
+// Lays the arrays out from `address`, widest elements first so that all are aligned, and moves it to their end.
+Candidates lay_out(uintptr_t& address, int lists, int capacity) {
+  const auto take = [&](auto*& array, size_t per_list) {
+    array = reinterpret_cast<std::remove_reference_t<decltype(array)>>(address);
+    address += lists * per_list * sizeof(*array);
+  };
+  Candidates all = {};
+  all.capacity = capacity;
+  take(all.counters, 1);
+  take(all.keys, capacity);
+  take(all.extents, capacity);
+  take(all.leaves, all.leaf_count());
+  take(all.branches, all.branch_count());
+  take(all.boxes, capacity);
+  take(all.fields, size_t(capacity) * kBoxFields);
+  for (int** array : {&all.slots, &all.group_starts, &all.states, &all.places, &all.by_position, &all.scratch}) {
+    take(*array, capacity);
+  }
+  return all;
 }
 
 }  // namespace
 
 size_t nms_workspace_bytes(int lists, int capacity) {
-  return lists * (sizeof(Counters) + capacity * Candidates::kBytesPerBox);
+  uintptr_t end = 0;
+  lay_out(end, lists, capacity);
+  return end;
 }
 
 Candidates Candidates::emptied(void* workspace, int lists, int capacity, cudaStream_t stream) {
   check(cudaMemsetAsync(workspace, 0, lists * sizeof(Counters), stream));
-  char* memory = static_cast<char*>(workspace);
-  const size_t all = size_t(lists) * capacity;
-  return {capacity,
-          carve<Counters>(memory, lists),
-          carve<Key>(memory, all),
-          carve<Extent>(memory, all),
-          carve<Box<float>>(memory, all),
-          carve<float>(memory, all * kBoxFields),
-          carve<int>(memory, all),
-          carve<int>(memory, all),
-          carve<int>(memory, all),
-          carve<int>(memory, all)};
+  auto address = reinterpret_cast<uintptr_t>(workspace);
+  return lay_out(address, lists, capacity);
 }
 
-void suppress(const Candidates& candidates, int lists, const Rule& rule, cudaStream_t stream) {
-  const int most = blocks_per_list(lists);
-  const auto grid = [&](int boxes_per_block) {
-    return dim3(lesser(ceil_div(candidates.capacity, boxes_per_block), most), lists);
-  };
-  launch(rank_kernel, grid(kWarp), kBlock, stream, candidates);
-  launch(decide_kernel, grid(kWarps), kBlock, stream, candidates, rule);
+void suppress(const Candidates& candidates, int lists, bool is_long, const Rule& rule, cudaStream_t stream) {
+  (is_long ? sort_long : sort_short)(candidates, lists, stream);
+  const dim3 grid = filling_grid(ceil_div(candidates.capacity, kWarps), lists);
+  launch(is_long ? decide_kernel<true> : decide_kernel<false>, grid, kBlock, stream, candidates, rule);
 }
 
 }  // namespace skysift::cuda

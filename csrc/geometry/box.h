@@ -1,4 +1,4 @@
-// The oriented box, shared by the CPU and CUDA code. python/skysift/boxes.py states the convention.
+// The oriented box, shared by the CPU and CUDA code. python/skysift/core/boxes.py states the convention.
 #pragma once
 
 #include <cmath>

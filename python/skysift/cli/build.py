@@ -21,6 +21,7 @@ def build(
 ) -> None:
     """Build a TensorRT engine."""
     from skysift.backends.tensorrt.engines import build_for
+    from skysift.backends.tensorrt.library import RTX
     from skysift.backends.tensorrt.recipe import load_recipe
     from skysift.backends.tensorrt.stored import SUFFIX
 
@@ -30,4 +31,6 @@ def build(
     engine.save(path)
     kind = f"{engine.manifest.precision} for {engine.recipe.architecture}, by {engine.library} {engine.version}"
     check = "it matches the CPU on this GPU" if has_run else "it will be compared with the CPU when a GPU loads it"
+    if (engine.library, engine.manifest.precision, engine.recipe.architecture) == (RTX, "int8", "sm_75"):
+        check += ". NVIDIA lists no INT8 for TensorRT-RTX on Turing cards: prefer fp16 there, or standard TensorRT"
     say(f"wrote {path}: {kind}, {'with' if engine.plugins else 'without'} plugins; {check}")

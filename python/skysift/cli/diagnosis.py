@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from typing import Literal, NamedTuple
 
 from skysift import ops
+from skysift.backends.gpu import install
 from skysift.backends.tensorrt.library import RTX
 from skysift.core.detections import Detections
 from skysift.detector import Detector
@@ -27,6 +28,7 @@ class Finding(NamedTuple):
 
 
 def diagnose() -> Iterator[Finding]:
+    """A finding for the reference, the driver, each back end and precision, and each optional part."""
     scene = draw_scene()
     with _reference() as detector:
         expected = detector.detect(scene, FAINT, tile=TILE)
@@ -34,6 +36,7 @@ def diagnose() -> Iterator[Finding]:
         yield Finding(
             "reference", "ok" if sure else "WRONG", f"{detector.description}: {sure} objects in a drawn scene"
         )
+    yield _driver()
     for backend, precision in CANDIDATES:
         subject = f"{backend} {precision}"
         try:
@@ -48,6 +51,13 @@ def diagnose() -> Iterator[Finding]:
             yield Finding(subject, "ok", f"{detector.description}: matches the reference")
     yield _installed("training", ("torch", "safetensors", "onnxscript", "nncf"), "train")
     yield _installed("cross-building", (RTX,), "tensorrt-rtx")
+
+
+def _driver() -> Finding:
+    if (version := install.driver_cuda_version()) is None:
+        return Finding("NVIDIA driver", "unavailable", f"for a GPU back end, {install.install_advice()}")
+    detail = "it runs CUDA {}.{}; for a GPU back end, {}".format(*version, install.install_advice())
+    return Finding("NVIDIA driver", "ok" if version >= (12, 0) else "unavailable", detail)
 
 
 def _reference() -> Detector:
@@ -68,5 +78,5 @@ def _unmatched(ours: Detections, theirs: Detections) -> int:
 
 def _installed(subject: str, packages: tuple[str, ...], extra: str) -> Finding:
     if missing := [package for package in packages if not find_spec(package)]:
-        return Finding(subject, "unavailable", f"no {', '.join(missing)}: install skysift's [{extra}] extra")
+        return Finding(subject, "unavailable", f"no {', '.join(missing)}: in a clone, run `pip install '.[{extra}]'`")
     return Finding(subject, "ok", f"found {', '.join(packages)}")

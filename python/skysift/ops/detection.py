@@ -32,31 +32,37 @@ def workspace_bytes(shapes: Sequence[Sequence[int]]) -> int:
     return cuda.nms_workspace_bytes(shapes[0][0], count_cells(shapes))
 
 
-def enqueue_detection(
-    heads: Sequence[DeviceArray],
-    manifest: Manifest,
-    min_score: float,
-    nms: float,
-    *,
-    workspace: int,
-    found: int,
-    summaries: int,
-    stream: int,
-) -> None:
-    """`decode`, then `nms`, for each image of contiguous (B, H, W, 7 + classes) heads. Nothing allocates or waits.
+class HeadDecoder:
+    """Runs `decode` and then `nms` for each image of a batch, without allocating or waiting.
 
-    The pointers are to `workspace_bytes` of device memory, and to (B, cells) of `DETECTION` and (B,) of `SUMMARY` in
-    device or pinned memory, all 16-byte aligned. Only the boxes that are kept are written, best first.
+    Args:
+        heads: Contiguous (B, H, W, 7 + classes) arrays of float16 or float32, one for each of the manifest's strides.
+        manifest: The model's.
+        workspace: A 16-byte aligned pointer to `workspace_bytes` of device memory.
+
+    Raises:
+        OptionError: The heads do not fit the manifest.
     """
-    check_nms_rule(nms)
-    images, channels, dtype = len(heads[0]), BOX_CHANNELS + len(manifest.classes), heads[0].dtype
-    expected = [DeviceArray.contiguous(0, (images, *head.shape[1:3], channels), dtype) for head in heads]
-    layouts = [DeviceArray(0, head.shape, head.dtype, head.strides) for head in heads]
-    if layouts != expected or len(heads) != len(manifest.strides) or dtype not in REALS:
-        raise OptionError(f"expected {len(manifest.strides)} contiguous float heads of shape (B, H, W, {channels})")
-    if any(head[:1].span > MAX_ELEMENTS for head in heads):
-        raise OptionError("a head has 2**31 values or more for one image: use smaller tiles")
-    levels = zip(heads, manifest.strides, manifest.anchors, strict=True)
-    fields = [(head.pointer, head.shape[1], head.shape[2], stride, *anchor) for head, stride, anchor in levels]
-    rule = nms, manifest.nms_metric == "diou"
-    cuda.detect(TYPE_CODES[dtype], fields, images, channels, min_score, *rule, workspace, found, summaries, stream)
+
+    def __init__(self, heads: Sequence[DeviceArray], manifest: Manifest, workspace: int) -> None:
+        images, channels, dtype = len(heads[0]), BOX_CHANNELS + len(manifest.classes), heads[0].dtype
+        expected = [DeviceArray.contiguous(0, (images, *head.shape[1:3], channels), dtype) for head in heads]
+        layouts = [DeviceArray(0, head.shape, head.dtype, head.strides) for head in heads]
+        if layouts != expected or len(heads) != len(manifest.strides) or dtype not in REALS:
+            raise OptionError(f"expected {len(manifest.strides)} contiguous float heads of shape (B, H, W, {channels})")
+        if any(head[:1].span > MAX_ELEMENTS for head in heads):
+            raise OptionError("a head has 2**31 values or more for one image: use smaller tiles")
+        levels = zip(heads, manifest.strides, manifest.anchors, strict=True)
+        self._heads = [(head.pointer, head.shape[1], head.shape[2], stride, *anchor) for head, stride, anchor in levels]
+        self._type, self._channels, self._workspace = TYPE_CODES[dtype], channels, workspace
+        self._is_diou = manifest.nms_metric == "diou"
+
+    def enqueue(self, images: int, min_score: float, nms: float, found: int, summaries: int, stream: int) -> None:
+        """Detect in the first `images` of the batch.
+
+        `found` points to (images, cells) of `DETECTION`, and `summaries` to (images,) of `SUMMARY`, in device or pinned
+        memory and 16-byte aligned. Only the boxes that are kept are written, best first.
+        """
+        check_nms_rule(nms)
+        buffers = self._workspace, found, summaries
+        cuda.detect(self._type, self._heads, images, self._channels, min_score, nms, self._is_diou, *buffers, stream)

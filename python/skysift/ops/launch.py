@@ -1,4 +1,4 @@
-"""What every GPU operation settles first: its device, its stream, and where its outputs go."""
+"""Choosing a GPU operation's device and stream, and allocating its outputs."""
 
 from __future__ import annotations
 
@@ -23,13 +23,14 @@ class Launch:
 
     def empty(self, layout: DeviceArray) -> CudaArray:
         """A new array laid out like `layout`: a tensor for a caller who gave tensors, or else a `DeviceArray`."""
-        if not is_tensor(self.first.owner):
+        tensor: Any = self.first.owner
+        if not is_tensor(tensor):
             return layout.allocated(self.stream)
         torch, device = sys.modules["torch"], self.first.device
         # PyTorch hands freed memory out again in the order of the stream that was current when it was allocated.
         with torch.cuda.stream(None if self.stream == self.first.stream else torch_stream(self.stream, device)):
             dtype = getattr(torch, layout.dtype.name)
-            return torch.empty_strided(layout.shape, layout.strides, dtype=dtype, device=torch.device("cuda", device))
+            return torch.empty_strided(layout.shape, layout.strides, dtype=dtype, device=tensor.device)
 
 
 @contextmanager

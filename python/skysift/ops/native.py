@@ -18,9 +18,7 @@ def _load() -> ModuleType:
     try:
         return importlib.import_module(MODULE)
     except ModuleNotFoundError as error:
-        raise BackendError(
-            "skysift was built without its CUDA kernels: reinstall it with nvcc 11.8 or later"
-        ) from error
+        raise BackendError("skysift was built without its CUDA kernels") from error
     except ImportError as error:
         raise BackendError(f"skysift's CUDA kernels do not load: {error}") from error
 

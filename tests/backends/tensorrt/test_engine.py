@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,11 +13,12 @@ import onnxruntime
 import pytest
 
 from skysift import Detector, SkysiftError, ops
+from skysift.backends.cpu.backend import CpuBackend
 from skysift.backends.gpu.driver import Driver
+from skysift.backends.gpu.probe import TOLERANCE
 from skysift.backends.gpu.verify import cpu_probe
 from skysift.backends.tensorrt import graph, plugins
-from skysift.backends.tensorrt.probe import TOLERANCE
-from skysift.backends.tensorrt.recipe import RECIPES, load_recipe
+from skysift.backends.tensorrt.recipe import RECIPES, Recipe, load_recipe
 from skysift.backends.tensorrt.stored import Engine
 from skysift.core.candidates import Candidates
 from skysift.datasets import load_dataset
@@ -37,6 +39,7 @@ class EngineGraph:
     """A back end that runs, in ONNX Runtime, the very model that the builder is given."""
 
     name = description = "engine graph"
+    max_tile, tile_step = CpuBackend.max_tile, CpuBackend.tile_step
 
     def __init__(self, precision):
         self.path = catalog.locate("vhr10") / (catalog.INT8_FILE if precision == "int8" else catalog.FLOAT_FILE)
@@ -52,7 +55,7 @@ class EngineGraph:
 
     def run(self, tiles, min_score, nms):
         for tile in tiles:
-            found = Candidates(*ops.decode(self.heads(tile), self.manifest, min_score))
+            found = Candidates(*ops.decode(self.heads(tile.padded(0)), self.manifest, min_score))
             yield found.take(ops.nms(*found, nms))
 
 
@@ -77,7 +80,7 @@ def test_build_writes_a_plain_fp16_plan_for_sm_75_without_torch(built):
 @pytest.mark.parametrize(("gpu", "precision"), [("rtx2080ti", "int8"), ("rtx4090", "fp32")])
 def test_other_precisions_and_cards_build(command, tmp_path, gpu, precision):
     status, _, err = command("build", "vhr10", "--gpu", gpu, "--precision", precision, "-o", tmp_path)
-    assert status == 0, err
+    assert status == 0 and ("NVIDIA lists no INT8" in err[-1]) == (precision == "int8"), err
     engine = Engine.load(tmp_path / "vhr10.engine")
     assert (engine.manifest.precision, engine.recipe) == (precision, load_recipe(gpu))
 
@@ -99,6 +102,24 @@ def test_a_plan_without_its_own_description_is_refused(built, tmp_path):
     (tmp_path / "a.engine.json").write_text(json.dumps(description))
     with pytest.raises(SkysiftError, match="another model's engine"):
         Engine.load(engine)
+
+
+def test_a_description_of_format_version_1_opens_whole(tmp_path):
+    """Version 0.1.0 wrote it, for the plan b"plan" and a plain test tile."""
+    text = (Path(__file__).parent / "data/version1.engine.json").read_text()
+    (tmp_path / "old.engine").write_bytes(b"plan")
+    (tmp_path / "old.engine.json").write_text(text)
+    Engine.load(tmp_path / "old.engine").save(tmp_path / "new.engine")
+    stored = json.loads(text)
+    assert stored["manifest"].pop("format_version") == 1
+    for engine in Engine.load(tmp_path / "old.engine"), Engine.load(tmp_path / "new.engine"):
+        assert json.loads(engine.manifest.to_json()).items() >= stored["manifest"].items()
+        assert (engine.plan, engine.recipe, engine.plugins) == (b"plan", Recipe((7, 5), 4, 2048, 4096), ())
+        assert [engine.library, engine.version, engine.model_sha256] == [
+            stored[key] for key in ("library", "version", "model_sha256")
+        ]
+        assert engine.probe.tile.shape == (32, 32, 3) and (engine.probe.tile == 9).all()
+        assert engine.probe.error([np.full((side, side, 17), side) for side in (4, 2, 1)]) == 0
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
@@ -156,16 +177,6 @@ def test_without_a_gpu_one_line_says_what_is_missing(command, line):
     status, _, err = command(*line.split())
     assert status == 1 and len(err) == 1
     assert "no NVIDIA GPU" in err[0] or "built without its CUDA kernels" in err[0]
-
-
-def test_doctor_checks_what_is_usable_and_explains_the_rest(command, monkeypatch):
-    status, out, _ = command("doctor")
-    rows = {line[:15].strip(): line[15:].split(maxsplit=1) for line in out.splitlines()}
-    assert status == 0 and rows["cpu int8"][0] == rows["cpu fp32"][0] == "ok"
-    assert has_gpu() or rows["tensorrt fp16"][0] == "unavailable"
-    monkeypatch.setattr("skysift.backends.cpu.backend.Candidates", lambda boxes, *rest: Candidates(boxes / 2, *rest))
-    status, out, _ = command("doctor")
-    assert status == 1 and "WRONG" in out
 
 
 @pytest.mark.skipif(has_gpu() or not find_spec("tensorrt_lean"), reason="needs tensorrt-lean, and no GPU")

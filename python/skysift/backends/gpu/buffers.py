@@ -5,22 +5,27 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import replace
-from typing import Protocol
+from itertools import accumulate
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from skysift.backends.gpu.driver import Driver, Enqueue, collector_paused
-from skysift.core.boxes import Image
 from skysift.core.candidates import Candidates
 from skysift.core.manifest import Manifest
 from skysift.errors import ModelError
 from skysift.ops import DeviceArray, detection
 from skysift.ops.native import cuda
 
-Shape = tuple[int, int, int]
-"""Of a batch: tiles, height, width."""
+ALIGNMENT = 256
+"""In bytes: what TensorRT asks of its tensors."""
+POOL_GROWTH = 1.5
+
+
+class BatchShape(NamedTuple):
+    tiles: int
+    height: int
+    width: int
 
 
 class Runner(Protocol):
@@ -31,86 +36,97 @@ class Runner(Protocol):
     """"float16" or "float32"."""
 
     def bind(self, images: DeviceArray, heads: Sequence[DeviceArray]) -> AbstractContextManager[Enqueue]:
-        """What runs uint8 (B, H, W, 3) `images` into one contiguous (B, H / s, W / s, channels) head for each stride.
+        """Prepare to run uint8 (B, H, W, 3) `images` into contiguous (B, H / stride, W / stride, channels) `heads`.
 
-        Several bindings are alive at once, but their work never overlaps. The third call of a binding is captured as
-        a graph, straight after the second and in the same thread, and must neither allocate nor wait.
+        Many bindings are alive at once. Their work never overlaps, so they can share memory. A binding's second call
+        is captured as a graph, straight after the first and in the same thread, and should neither allocate nor wait.
         """
 
 
+class Pool:
+    """Device memory that is shared by work that never overlaps.
+
+    Graphs hold its addresses, so a block that has become too small is kept until `close`. Asking first for the
+    largest usual size therefore keeps it to one block.
+    """
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver, self._blocks = driver, ExitStack()
+        self._pointer = self._size = 0
+
+    def at_least(self, size: int) -> int:
+        """A pointer to `size` bytes or more."""
+        if size > self._size:
+            size = max(size, int(self._size * POOL_GROWTH))
+            self._pointer, self._size = self._blocks.enter_context(self._driver.memory(size)), size
+        return self._pointer
+
+    def close(self) -> None:
+        self._blocks.close()
+
+
 class Plan:
-    """The network at one shape, with buffers that never move."""
+    """The network and the decoding of its heads, for one shape of batch. Its buffers lie in `pool` and never move."""
 
-    def __init__(self, driver: Driver, runner: Runner, shape: Shape) -> None:
-        self._driver, self._runs = driver, 0
-        with ExitStack() as resources:
+    def __init__(self, runner: Runner, pool: Pool, shape: BatchShape) -> None:
+        head_shapes = detection.head_shapes(runner.manifest, *shape)
+        layouts = [((*shape, 3), "uint8"), *((head, runner.head_dtype) for head in head_shapes)]
+        sizes = [DeviceArray.contiguous(0, *layout).nbytes for layout in layouts]
+        *offsets, end = accumulate((math.ceil(size / ALIGNMENT) * ALIGNMENT for size in sizes), initial=0)
+        start = pool.at_least(end + detection.workspace_bytes(head_shapes))
+        self.images, *self.heads = (
+            DeviceArray.contiguous(start + offset, *layout) for offset, layout in zip(offsets, layouts, strict=True)
+        )
+        self.decoder = detection.HeadDecoder(self.heads, runner.manifest, workspace=start + end)
+        self.is_captured = False
+        self._resources = ExitStack()
+        self.network: Enqueue = self._resources.enter_context(runner.bind(self.images, self.heads))
 
-            def array(shape: Sequence[int], dtype: DTypeLike) -> DeviceArray:
-                layout = DeviceArray.contiguous(0, shape, dtype)
-                return replace(layout, pointer=resources.enter_context(driver.memory(layout.nbytes)))
-
-            head_shapes = detection.head_shapes(runner.manifest, *shape)
-            self.images = array((*shape, 3), "uint8")
-            self.heads = [array(head, runner.head_dtype) for head in head_shapes]
-            self.workspace = resources.enter_context(driver.memory(detection.workspace_bytes(head_shapes)))
-            self._network = resources.enter_context(runner.bind(self.images, self.heads))
-            self._resources = resources.pop_all()
-
-    def run(self, stream: int, spare_stream: int | None) -> None:
-        """Enqueue the network. A shape that comes a second time is captured on `spare_stream`, if there is one."""
-        self._network(stream)
-        self._runs += 1
-        if self._runs == 2 and spare_stream is not None:
-            # Straight after a plain run, since cuDNN's handles and chosen algorithms belong to one thread.
-            cuda.synchronize_stream(stream)
-            with collector_paused():
-                self._network = self._resources.enter_context(self._driver.graph(self._network, spare_stream))
+    def capture(self, driver: Driver, idle_stream: int) -> None:
+        """Make `network` replay a CUDA graph. After a `BackendError`, it is as it was."""
+        with collector_paused():
+            self.network = self._resources.enter_context(driver.graph(self.network, idle_stream))
+        self.is_captured = True
 
     def close(self) -> None:
         self._resources.close()
 
 
 class Slot:
-    """One batch's way to the device and back. It serves any batch with no more tiles and pixels than `shape`."""
+    """What one batch needs on its way to the device and back. It serves any batch that `holds` accepts."""
 
-    def __init__(self, driver: Driver, manifest: Manifest, shape: Shape) -> None:
-        self._manifest, self._room, self.shape = manifest, shape, shape
-        size = math.prod(shape) * 3
+    def __init__(self, driver: Driver, manifest: Manifest, most_tiles: int, most_pixels: int) -> None:
+        self._manifest, self._most_pixels = manifest, most_pixels
+        self.shape = BatchShape(0, 0, 0)
+        """Of the batch that is in it."""
+        most_boxes = sum(most_pixels // stride**2 for stride in manifest.strides)
         with ExitStack() as resources:
             own = resources.enter_context
-            self.pixels, self.staging = own(driver.pinned(size)), own(driver.memory(size))
-            self.found = own(driver.pinned(shape[0] * self._cells() * detection.DETECTION.itemsize))
-            self.summaries = own(driver.pinned(shape[0] * detection.SUMMARY.itemsize))
+            self.pixels, self.staging = own(driver.pinned(most_pixels * 3)), own(driver.memory(most_pixels * 3))
+            self.found = own(driver.pinned(most_boxes * detection.DETECTION.itemsize)).view(detection.DETECTION)
+            self.summaries = own(driver.pinned(most_tiles * detection.SUMMARY.itemsize)).view(detection.SUMMARY)
             self.uploaded, self.done = own(driver.event()), own(driver.event())
             self._resources = resources.pop_all()
 
-    def holds(self, shape: Shape) -> bool:
-        return shape[0] <= self._room[0] and math.prod(shape) <= math.prod(self._room)
+    def holds(self, shape: BatchShape) -> bool:
+        return math.prod(shape) <= self._most_pixels
 
-    def fill(self, tiles: Sequence[Image]) -> None:
+    def start(self, shape: BatchShape) -> np.ndarray:
+        """The pinned (tiles, height, width, 3) array that the next batch's pixels go into."""
         cuda.synchronize_event(self.done)  # an abandoned run may have left work behind
-        self.shape = shape_of(tiles)
-        np.stack(tiles, out=self.pixels[: math.prod(self.shape) * 3].reshape(*self.shape, 3))
+        self.shape = shape
+        return self.pixels[: math.prod(shape) * 3].reshape(*shape, 3)
 
     def results(self) -> list[Candidates]:
-        """Wait for the batch, and copy its boxes out."""
+        """Wait for the batch, and copy each tile's boxes out of pinned memory."""
         cuda.synchronize_event(self.done)
-        count, cells = self.shape[0], self._cells()
-        summaries = self.summaries.view(detection.SUMMARY)[:count]
-        if summaries["invalid"].any():
-            raise ModelError("the network gave boxes that are not finite: if float16 overflowed, use precision fp32")
-        tiles = self.found.view(detection.DETECTION)[: count * cells].reshape(count, cells)
-        kept = [rows[:length] for rows, length in zip(tiles, summaries["kept"], strict=True)]
-        return [
-            Candidates(rows["box"].copy(), rows["score"].copy(), rows["class_id"].astype(np.int64)) for rows in kept
-        ]
+        cells, results = detection.count_cells(detection.head_shapes(self._manifest, *self.shape)), []
+        for tile, (kept, invalid) in enumerate(self.summaries[: self.shape.tiles].tolist()):
+            if invalid:
+                raise ModelError("the network gave boxes that are not finite: if float16 overflowed, use fp32")
+            rows = self.found[tile * cells : tile * cells + kept]
+            results.append(Candidates(rows["box"].copy(), rows["score"].copy(), rows["class_id"].astype(np.int64)))
+        return results
 
     def close(self) -> None:
         self._resources.close()
-
-    def _cells(self) -> int:
-        return detection.count_cells(detection.head_shapes(self._manifest, *self.shape))
-
-
-def shape_of(tiles: Sequence[Image]) -> Shape:
-    return len(tiles), tiles[0].shape[0], tiles[0].shape[1]

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from importlib.util import find_spec
 from pathlib import Path
 
 from skysift.backends.gpu.driver import Driver
 from skysift.backends.gpu.pipeline import DevicePipeline
+from skysift.backends.gpu.verify import cpu_probe, verify
 from skysift.backends.protocol import Settings
 from skysift.errors import BackendError, ModelError, OptionError
 from skysift.zoo import catalog
@@ -18,19 +18,29 @@ class CudaBackend(DevicePipeline):
     name = "cuda"
 
     def __init__(self, model: Path, settings: Settings, batch: int = 8) -> None:
-        # The cheap checks come before PyTorch's import, which takes seconds.
-        Driver(settings.device)
-        for package in ("torch", "safetensors"):
-            if find_spec(package) is None:
-                raise BackendError(f"the cuda back end needs {package}: pip install 'skysift[train]'")
+        Driver(settings.device)  # the cheap checks come before PyTorch's import, which takes seconds
         precision = settings.precision or "fp16"
         if precision not in PRECISIONS:
             raise OptionError(f"precision on the cuda back end must be fp16 or fp32, not {precision!r}")
         weights = catalog.file_of(model, catalog.WEIGHTS_FILE)
         if weights.suffix in (".onnx", ".engine"):
             raise ModelError(f"the cuda back end runs a run folder or a safetensors checkpoint, not {weights}")
-        from skysift.backends.gpu.cudnn import open_network
+        try:
+            from skysift.backends.gpu.cudnn import open_network
+        except (ImportError, OSError) as error:
+            raise BackendError(f'the cuda back end needs PyTorch, from `pip install ".[train]"` ({error})') from error
 
         driver, runner = open_network(weights, PRECISIONS[precision], settings.device)
-        super().__init__(driver, runner, batch)
+        super().__init__(driver, runner, batch, settings.threads)
         self.description = f"{precision} on {driver.gpu}"
+
+
+def verified_cuda_backend(model: Path, settings: Settings) -> CudaBackend:
+    """The back end, once it has matched the CPU on a test tile. Raises `CheckError` if it does not."""
+    backend = CudaBackend(model, settings)
+    try:
+        verify(backend, cpu_probe(model, "fp32"), "fp16")  # by default, cuDNN's float32 has float16's precision
+    except BaseException:
+        backend.close()
+        raise
+    return backend

@@ -1,4 +1,4 @@
-"""The device pipeline's hold on a GPU: its context, memory, streams, events and graphs."""
+"""A GPU's context, memory, streams, events and graphs."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from skysift.backends.gpu import install
 from skysift.errors import BackendError
 from skysift.ops.native import cuda, on_device
 
@@ -24,14 +25,16 @@ class Driver:
 
     A subclass overrides what another library is to own. Pointers and handles are integers, so copies and waits work
     on any library's. Each resource is a context manager, which is entered and left inside `current()`.
+
+    Making one raises `BackendError`, with the cause and its cure, unless skysift's kernels run on that GPU.
     """
 
     def __init__(self, device: int = 0) -> None:
-        count_devices = cuda.device_count  # a missing module has its own message
+        _check_versions()
         try:
-            count = count_devices()
+            count = cuda.device_count()
         except BackendError as error:
-            raise BackendError(f"there is no NVIDIA GPU with a recent enough driver ({error})") from error
+            raise BackendError(f"there is no NVIDIA GPU that CUDA can use ({error})") from error
         if device >= count:
             raise BackendError(f"there is no GPU {device}: this machine has {count}, counted from 0")
         self.device = device
@@ -39,6 +42,13 @@ class Driver:
         self.capability = (major, minor)
         if self.capability < OLDEST_CAPABILITY:
             raise BackendError(f"{self.gpu} has compute capability {major}.{minor}, and skysift needs 7.5 or later")
+        try:
+            with on_device(device):  # finds out now, and not after an engine has been built
+                cuda.launch_nothing(0)
+                cuda.synchronize_stream(0)
+        except BackendError as error:
+            advice = f"if they lack its code, install skysift again with CUDAARCHS={major}{minor} in the environment"
+            raise BackendError(f"skysift's kernels do not run on {self.gpu} ({error}): {advice}") from error
 
     def current(self) -> AbstractContextManager[object]:
         """Make the context current in this thread, which may be any. Calls can nest."""
@@ -73,6 +83,18 @@ class Driver:
             raise
         with _owned(cuda.end_capture(stream), cuda.destroy_graph) as graph:
             yield partial(cuda.launch_graph, graph)
+
+
+def _check_versions() -> None:
+    if (driver := install.driver_cuda_version()) is None:
+        raise BackendError("there is no NVIDIA GPU with a driver")
+    try:
+        kernels = install.split_version(cuda.RUNTIME_VERSION)
+    except BackendError as error:
+        raise BackendError(f"{error}: {install.install_advice()}") from error
+    if driver[0] < kernels[0]:
+        versions = "CUDA {}.{}, and skysift's kernels were built with {}.{}".format(*driver, *kernels)
+        raise BackendError(f"the NVIDIA driver is too old, as it runs {versions}: {install.install_advice()}")
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""pycuda as the owner of the context, memory and streams of the `tensorrt` back end."""
+"""pycuda as the owner of the context, memory and streams of the `tensorrt` back end, where it is installed."""
 
 from __future__ import annotations
 
@@ -28,14 +28,11 @@ def _primary_context(pycuda: Any, device: int) -> Any:
 
 
 class PycudaDriver(Driver):
-    """Events and graphs stay with the base class, since pycuda shows neither as a handle."""
+    """Events and graphs stay with the base class, since pycuda shows neither as a handle. Raises `ImportError`."""
 
     def __init__(self, device: int = 0) -> None:
+        self._pycuda: Any = importlib.import_module("pycuda.driver")
         super().__init__(device)
-        try:
-            self._pycuda: Any = importlib.import_module("pycuda.driver")
-        except ImportError as error:
-            raise BackendError(f"pycuda cannot be imported ({error})") from error
 
     @contextmanager
     def current(self) -> Iterator[None]:

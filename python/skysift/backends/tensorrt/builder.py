@@ -24,14 +24,15 @@ def build_plan(library: Library, model: ModelProto, recipe: Recipe, tile: int) -
 
     config = builder.create_builder_config()
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, recipe.workspace_mib << 20)
-    # So that a context for small tiles does not hold the memory of the largest.
-    config.set_preview_feature(trt.PreviewFeature.RUNTIME_ACTIVATION_RESIZE_10_10, True)
+    # Sizes the activations by a batch's own shape, not the profile's largest. TensorRT has it from 10.10.
+    if (resizing := getattr(trt.PreviewFeature, "RUNTIME_ACTIVATION_RESIZE_10_10", None)) is not None:
+        config.set_preview_feature(resizing, True)
     profile, usual, most = builder.create_optimization_profile(), min(tile, recipe.max_tile), recipe.max_tile
     shapes = (1, SIZE_MULTIPLE, SIZE_MULTIPLE, 3), (recipe.batch, usual, usual, 3), (recipe.batch, most, most, 3)
     profile.set_shape(onnx_model.INPUT, *shapes)
     config.add_optimization_profile(profile)
     if library.name == RTX:
-        _aim_rtx(trt, config, recipe)
+        _set_rtx_target(trt, config, recipe)
     plan = builder.build_serialized_network(network, config)
     if plan is None:
         error = library.failure(f"build an engine for {recipe.architecture}")
@@ -40,7 +41,7 @@ def build_plan(library: Library, model: ModelProto, recipe: Recipe, tile: int) -
     return bytes(plan)
 
 
-def _aim_rtx(trt: Any, config: Any, recipe: Recipe) -> None:
+def _set_rtx_target(trt: Any, config: Any, recipe: Recipe) -> None:
     capability = getattr(trt.ComputeCapability, recipe.architecture.replace("_", "").upper(), None)
     if capability is None:
         raise BackendError(f"tensorrt_rtx does not build for {recipe.architecture}: use the [tensorrt] extra there")

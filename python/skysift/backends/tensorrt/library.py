@@ -8,11 +8,13 @@ import importlib
 import importlib.util
 from typing import Any
 
+from skysift.backends.gpu.install import install_advice
 from skysift.errors import BackendError
 
 STANDARD, RTX = "tensorrt", "tensorrt_rtx"
 """The standard library builds only for a card that is present, and takes plugins. RTX does the opposite."""
-OLDEST_STANDARD = (10, 12)
+OLDEST_STANDARD = (10, 3)
+"""JetPack 6.2 has this one."""
 
 
 class Library:
@@ -20,8 +22,7 @@ class Library:
         try:
             self.trt: Any = importlib.import_module(name)
         except (ImportError, OSError) as error:
-            extra = name.replace("_", "-")
-            raise BackendError(f"{name} cannot be imported ({error}): install skysift's [{extra}] extra") from error
+            raise BackendError(f"{name} cannot be imported ({error}): {install_advice()}") from error
         self.name, self.version = name, str(self.trt.__version__)
         if name == STANDARD and tuple(map(int, self.version.split(".")[:2])) < OLDEST_STANDARD:
             raise BackendError("tensorrt {} is too old: skysift needs {}.{}".format(self.version, *OLDEST_STANDARD))
@@ -34,10 +35,10 @@ class Library:
         try:
             made = kind(self.logger)
         except TypeError:  # how the bindings report a null pointer
-            raise self.failure("start") from None
-        if self._errors:
+            made = None
+        if made is None or self._errors:
             never_free(made)  # it is half made, and freeing it crashes
-            raise self.failure("start")
+            raise BackendError(f"{self.failure('start')}; if the driver is the cause, {install_advice()}")
         return made
 
     def failure(self, what: str) -> BackendError:

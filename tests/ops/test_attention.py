@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from tests.backends.gpu.standins import Foreign, upload
+from tests.cuda.standins import Foreign, upload
 
 from skysift import ops
 from skysift.backends.gpu.driver import Driver

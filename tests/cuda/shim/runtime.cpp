@@ -54,7 +54,8 @@ using Lock = std::lock_guard<std::recursive_mutex>;
 std::map<char*, Allocation> allocations;
 Stream default_stream;
 std::set<Stream*> streams = {&default_stream};
-bool unreported_fault = false;
+bool unreported_fault = false, has_kernel_images = true;
+size_t allocations_made = 0, graph_launches = 0;
 thread_local int current_device = 0;
 thread_local bool capturing = false, capture_broken = false;
 
@@ -114,6 +115,7 @@ cudaError_t allocate(void** pointer, size_t bytes, cudaMemoryType type) {
   __asan_poison_memory_region(start - kGuardBytes, with_guards(bytes));
   __asan_unpoison_memory_region(start, bytes);
   allocations[start] = {bytes, {type, current_device}};
+  ++allocations_made;
   *pointer = start;
   return cudaSuccess;
 }
@@ -148,6 +150,7 @@ cudaError_t destroy(T* object) {
 
 cudaError_t launch(const cudaLaunchConfig_t& config, std::function<void()> thread) {
   const dim3 grid = config.gridDim, block = config.blockDim;
+  if (!has_kernel_images) return cudaErrorNoKernelImageForDevice;
   const bool fits = grid.x && grid.y && grid.z && grid.y <= 65535 && grid.z <= 65535 && block.x && block.x <= 1024;
   if (!fits || block.x % 32 || block.y * block.z != 1) return cudaErrorInvalidConfiguration;
   return enqueue(config.stream, [=] { return run_grid(grid, block, thread); });
@@ -167,6 +170,9 @@ EXPORT void __ubsan_on_report() { faulted = true; }
 
 // For tests, through ctypes: runs `function` in its turn on `stream`. It returns whether it worked.
 EXPORT int shim_enqueue(cudaStream_t stream, bool (*function)()) { return enqueue(stream, function); }
+EXPORT void shim_set_has_kernel_images(bool has) { has_kernel_images = has; }
+EXPORT size_t shim_allocations_made() { return allocations_made; }
+EXPORT size_t shim_graph_launches() { return graph_launches; }
 EXPORT size_t shim_allocations() {
   const Lock lock(mutex);
   return allocations.size();
@@ -180,7 +186,8 @@ const char* cudaGetErrorString(cudaError_t status) {
                                           "launch failure (the shim's report is on stderr)",
                                           "operation not permitted when stream is capturing",
                                           "operation failed due to a previous error during capture",
-                                          "incompatible driver context"};
+                                          "incompatible driver context",
+                                          "no kernel image is available for execution on the device"};
   return kMessages[status];
 }
 
@@ -266,6 +273,7 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* runnable, cudaGraph_t
 }
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
   const Lock lock(mutex);
+  ++graph_launches;
   for (const Task& task : graph->tasks) {
     if (const cudaError_t status = enqueue(stream, task)) return status;
   }

@@ -1,4 +1,4 @@
-"""The `cuda` back end and PyTorch's own tensors. All but the refusals need a real GPU."""
+"""The `cuda` back end and PyTorch's own tensors. Without a card, the back end runs on CPU tensors over the shim."""
 
 import subprocess
 import sys
@@ -9,11 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from tests.backends.gpu.standins import assert_same_boxes, detect_on_cpu
+from tests.backends.gpu.torch_standins import TorchOnShim
+from tests.cuda import shim
+from tests.cuda.standins import assert_same_boxes, detect_on_cpu
 
-from skysift import ops
+from skysift import Detector, ops
 from skysift.backends.gpu.cuda import CudaBackend
-from skysift.backends.protocol import Settings
+from skysift.backends.protocol import Settings, Tile
+from skysift.backends.tensorrt import engines
 from skysift.errors import BackendError, ModelError, OptionError
 from skysift.imagery.synthetic import draw_scene
 from skysift.models.checkpoint import load_weights
@@ -32,17 +35,57 @@ def test_importing_skysift_loads_neither_the_kernels_nor_torch():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 
-def test_a_build_without_the_kernels_says_so(monkeypatch):
-    monkeypatch.setitem(sys.modules, MODULE, None)
-    with pytest.raises(BackendError, match=r"^skysift was built without its CUDA kernels: .*nvcc[^\n]*$"):
-        CudaBackend(MODEL, Settings())
+@pytest.fixture
+def machine(on_shim, monkeypatch):
+    return TorchOnShim(monkeypatch)
 
 
-@without_cuda
-def test_a_machine_without_a_gpu_says_so():
-    pytest.importorskip(MODULE)
-    with pytest.raises(BackendError, match=r"^(there is no NVIDIA GPU|the cuda back end needs PyTorch)[^\n]*$"):
-        CudaBackend(MODEL, Settings())
+def assert_finds_the_cpus_boxes(detector, model, precision):
+    image = draw_scene()[96:288, 40:424]
+    with Detector(model, "cpu", precision="fp32") as cpu:
+        expected, found = (each.detect(image, 0.1, tile=192, overlap=96, zoom=1) for each in (cpu, detector))
+    assert len(expected) >= 2
+    columns = [(each.boxes, each.scores, each.class_ids) for each in (found, expected)]
+    assert_same_boxes(
+        *columns, **({"pixels": 0.02, "score": 1e-3} if precision == "fp32" else {"pixels": 1, "score": 0.02})
+    )
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_its_network_gives_the_cpus_boxes_from_graphs_with_fused_convolutions(machine, precision):
+    replays = shim.graph_launches()
+    with Detector(backend=CudaBackend(MODEL, Settings(precision), batch=1)) as detector:
+        assert_finds_the_cpus_boxes(detector, MODEL, precision)
+    assert shim.graph_launches() > replays and len(machine.pools) == 1
+    counts = machine.operations
+    assert counts["cudnn_convolution_add_relu"] and counts["cudnn_convolution_relu"] > 5 * counts["relu_"]
+
+
+def test_it_does_without_graphs_and_without_cudnns_fused_kernels(machine):
+    machine.refuses_capture = True
+    machine.fault = lambda name: "cudnn" in name and RuntimeError("GET was unable to find an engine")
+    backend = CudaBackend(MODEL, Settings("fp32"))
+    with Detector(backend=backend) as detector:
+        assert_finds_the_cpus_boxes(detector, MODEL, "fp32")
+    assert not backend.uses_graphs
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        (None, None),
+        (
+            RuntimeError("CUDA error: no kernel image\nFor debugging..."),
+            "PyTorch failed on the GPU: CUDA error: no kernel image)",
+        ),
+        (torch.OutOfMemoryError(), "too little free memory"),
+    ],
+)
+def test_auto_takes_it_unless_pytorch_fails(machine, monkeypatch, fault, reason):
+    monkeypatch.setattr(engines, "installed_libraries", list)
+    machine.fault = lambda name: fault
+    with Detector(MODEL, precision="fp32") as detector:
+        assert detector.backend == ("cpu" if reason else "cuda") and (reason or "") in detector.description
 
 
 @without_cuda
@@ -82,6 +125,6 @@ def test_heads_match_the_reference_and_graphs_replay_them(on_card, precision, to
                 np.testing.assert_allclose(head, exact, rtol=0.01, atol=tolerance)
             expected.append(detect_on_cpu(heads, backend.manifest, 0.05, 0.3))
         with ThreadPoolExecutor(3) as pool:
-            for results in pool.map(lambda _: list(backend.run(tiles, 0.05, 0.3)), range(3)):
+            for results in pool.map(lambda _: list(backend.run(map(Tile.whole, tiles), 0.05, 0.3)), range(3)):
                 for found, boxes in zip(results, expected, strict=True):
                     assert_same_boxes(found, boxes)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from tests.backends.gpu.standins import Foreign, assert_same_boxes, detect_on_cpu, upload
+from tests.cuda.standins import Foreign, assert_same_boxes, detect_on_cpu, upload
 
 from skysift import ops
 from skysift.core.manifest import Manifest
@@ -77,11 +77,21 @@ def test_images_do_not_suppress_each_other():
     assert len(kept) > len(ops.nms(boxes, scores, class_ids, 0.3))
 
 
+def test_a_long_list_is_searched_through_several_trees():
+    """Two groups of which one spans two trees, with a heap, a box over everything, and both signs of x and y."""
+    boxes, scores, class_ids = crowd(34_000)
+    rng = np.random.default_rng(1)
+    boxes[:33_000, :2] = (rng.uniform(-3000, 3000, (1100, 2)).repeat(30, 0) + boxes[:33_000, :2] / 40).astype("f4")
+    boxes[5, 2:4], class_ids = 9000, np.where(np.arange(34_000) % 100, 7, -3)
+    expected = ops.nms(boxes, scores, class_ids, 0.1).tolist()
+    assert kept_on_device(boxes, scores, class_ids, 0.1) == expected and 1000 < len(expected) < 10_000
+
+
 def test_class_ids_use_all_64_bits():
     assert kept_on_device([[0, 0, 2, 2, 0]] * 3, [1, 1, 1], [0, 2**32, 2**32], 0.5) == [0, 1]
 
 
-def test_a_chain_in_which_each_fate_hangs_on_the_last():
+def test_a_chain_in_which_each_box_depends_on_the_last():
     boxes = [[3 * index, 0, 10, 10, 0] for index in range(301)]
     assert kept_on_device(boxes, [0.0, -0.0] * 150 + [0.0], [0] * 301, 0.5, "iou") == list(range(0, 301, 2))
 
@@ -161,8 +171,8 @@ def detect_on_device(heads, min_score, nms):
     workspace = DeviceArray.contiguous(0, (detection.workspace_bytes(shapes),), "uint8").allocated()
     found = DeviceArray.contiguous(0, (len(heads[0]), detection.count_cells(shapes)), detection.DETECTION).allocated()
     summaries = DeviceArray.contiguous(0, (len(heads[0]),), detection.SUMMARY).allocated()
-    pointers = {"workspace": workspace.pointer, "found": found.pointer, "summaries": summaries.pointer}
-    detection.enqueue_detection(inputs, MANIFEST, min_score, nms, **pointers, stream=0)
+    decoder = detection.HeadDecoder(inputs, MANIFEST, workspace.pointer)
+    decoder.enqueue(len(heads[0]), min_score, nms, found.pointer, summaries.pointer, stream=0)
     assert not summaries.get()["invalid"].any()
     return [rows[:kept] for rows, kept in zip(found.get(), summaries.get()["kept"], strict=True)]
 
@@ -208,6 +218,14 @@ def test_exact_scores_and_large_logits():
     heads[0][0, 1, 0, 7:] = np.nan
     for min_score, cells in (0.5, [2, 3, 0]), (np.nextafter(np.float32(0.5), np.float32(1)), [2, 3]), (1.0, [2, 3]):
         assert assert_same_as_cpu(heads, min_score, 1.0)[0]["cell"].tolist() == cells
+
+
+def test_a_batch_of_tiles_so_large_that_their_lists_count_as_long():
+    heads = [np.zeros(shape, "float16") for shape in detection.head_shapes(MANIFEST, 2, 2560, 2560)]
+    for head, part in zip(heads, random_heads(2, 192, 192, "float16"), strict=True):
+        head[..., 7:] = -20
+        head[:, -part.shape[1] :, : part.shape[2]] = part
+    assert all(len(rows) > 128 for rows in assert_same_as_cpu(heads, 0.05, 0.3))
 
 
 def test_wrong_heads():

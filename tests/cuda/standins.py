@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
-from tests.backends.gpu import shim
+from tests.cuda import shim
 
 from skysift import ops
 from skysift.core.manifest import METADATA_KEY, Manifest
@@ -59,6 +59,7 @@ class HostRunner:
         """The shapes of the bindings that are alive."""
         self.enqueued = 0
         """How often a binding was called, which replaying a graph does not do."""
+        self.refuses_capture = False
 
     @contextmanager
     def bind(self, images, heads):
@@ -71,6 +72,8 @@ class HostRunner:
         def enqueue(stream):
             self.enqueued += 1
             kernel(stream)
+            if self.refuses_capture:
+                cuda.synchronize_stream(stream)
 
         self.bound.append(images.shape)
         try:

@@ -7,15 +7,18 @@ Enumerations, tensor descriptions and the plugins' base classes are the real one
 
 import ctypes
 import inspect
+import json
 import threading
+from contextlib import suppress
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import onnxruntime
 import tensorrt_rtx as trt
-from tests.backends.gpu import shim
-from tests.backends.gpu.standins import as_host
+from tests.cuda import shim
+from tests.cuda.standins import as_host
 
 from skysift.ops import DeviceArray
 from skysift.ops.native import cuda
@@ -71,7 +74,8 @@ def _negotiated(plugin, arrays, input_count):
 
 @like(trt.IExecutionContext)
 class Context:
-    def __init__(self, model, library):
+    def __init__(self, model, library, cache):
+        self._cache = cache
         self._model, self._library, self._addresses, self._steps, self._memory = model, library, {}, [], None
 
     def set_input_shape(self, name, shape):
@@ -83,13 +87,20 @@ class Context:
         return name in [value.name for value in (*self._model.graph.input, *self._model.graph.output)]
 
     def update_device_memory_size_for_shapes(self):
-        return 256
+        return int(np.prod(self._shape))
 
     def set_device_memory(self, memory, size):
+        assert memory % 256 == 0 and cuda.device_of(memory + size - 1) is not None
         self._memory = memory
+        self._library.activations.add(memory)
 
     def execute_async_v3(self, stream_handle):
         assert self._memory is not None
+        if self._cache is not None and self._shape not in self._cache.shapes:
+            self._library.compiled += 1
+            self._cache.shapes.append(self._shape)
+        if self._library.refuses_capture:
+            cuda.synchronize_stream(stream_handle)
         self._steps = self._steps or self._schedule()
         for step in self._steps:
             step(stream_handle)
@@ -129,13 +140,42 @@ class Context:
         ]
 
 
-class StandInTensorRt:
-    """The module."""
-
-    __version__ = "11.0.0"
+@like(trt.IRuntimeCache)
+class RuntimeCache:
+    """Its "kernels" are the shapes that have run."""
 
     def __init__(self):
-        self.creators = {}
+        self.shapes = []
+
+    def serialize(self):
+        return memoryview(json.dumps(self.shapes).encode())
+
+    def deserialize(self, blob):
+        with suppress(ValueError):
+            self.shapes = list(map(tuple, json.loads(blob)))
+        return bool(self.shapes)
+
+
+@like(trt.IRuntimeConfig)
+class RuntimeConfig:
+    allocation = cache = dynamic_shapes_kernel_specialization_strategy = None
+
+    def set_execution_context_allocation_strategy(self, strategy):
+        self.allocation = strategy
+
+    def create_runtime_cache(self):
+        return RuntimeCache()
+
+    def set_runtime_cache(self, cache):
+        self.cache = cache
+
+
+class StandInTensorRt:
+    """The module. As standard TensorRT it has no runtime configurations, like version 10.3."""
+
+    def __init__(self, is_rtx):
+        self.__version__, self._is_rtx = "1.7.0" if is_rtx else "10.3.0", is_rtx
+        self.creators, self.activations, self.compiled, self.refuses_capture = {}, set(), 0, False
 
     def __getattr__(self, name):
         return getattr(trt, name)
@@ -147,12 +187,19 @@ class StandInTensorRt:
         return SimpleNamespace(register_creator=lambda creator, _: self.creators.setdefault(creator.name, creator))
 
     def Runtime(self, logger):
+        def create_context(model, config):
+            if self._is_rtx:
+                eager = trt.DynamicShapesKernelSpecializationStrategy.EAGER
+                assert config.dynamic_shapes_kernel_specialization_strategy == eager
+            allocation, cache = (config.allocation, config.cache) if self._is_rtx else (config, None)
+            assert allocation == trt.ExecutionContextAllocationStrategy.USER_MANAGED
+            return Context(model, self, cache)
+
         def deserialize_cuda_engine(plan):
-            model = onnx.load_from_string(plan)
-            config = SimpleNamespace(set_execution_context_allocation_strategy=lambda strategy: None)
-            return SimpleNamespace(
-                create_runtime_config=lambda: config, create_execution_context=lambda _: Context(model, self)
-            )
+            engine = SimpleNamespace(create_execution_context=partial(create_context, onnx.load_from_string(plan)))
+            if self._is_rtx:
+                engine.create_runtime_config = RuntimeConfig
+            return engine
 
         return SimpleNamespace(deserialize_cuda_engine=deserialize_cuda_engine)
 
@@ -164,7 +211,7 @@ class StandInPycuda:
     host_alloc_flags = SimpleNamespace(DEVICEMAP=2)
 
     def __init__(self):
-        self._thread = threading.local()
+        self._thread, self.allocations = threading.local(), 0
 
     @property
     def depth(self):
@@ -185,6 +232,7 @@ class StandInPycuda:
         return function(*arguments)
 
     def mem_alloc(self, size):
+        self.allocations += 1
         pointer = type("Allocation", (int,), {"free": lambda own: self._in_context(cuda.free, int(own))})
         return pointer(self._in_context(cuda.allocate, size))
 

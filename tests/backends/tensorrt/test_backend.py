@@ -1,6 +1,5 @@
-"""The `tensorrt` back end, its plugins and its engine cache, over the shim and `engine_standins`."""
+"""The `tensorrt` back end, its plugins and its engine cache, over the shim and the stand-ins."""
 
-import importlib.machinery
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 import pytest
-from tests.backends.gpu import shim
+from tests.cuda import shim
 from tests.zoo import yolo_graphs
 
 from skysift import Detector, SkysiftError, ops
@@ -22,18 +21,21 @@ from skysift.errors import CheckError
 from skysift.zoo import catalog
 
 pytest.importorskip("tensorrt_rtx")
-from tests.backends.gpu.engine_standins import StandInPycuda, StandInTensorRt
+from tests.backends.tensorrt.standins import StandInPycuda, StandInTensorRt
 
 MODEL = catalog.locate("vhr10")
 
 
 @pytest.fixture
-def machine(on_shim, monkeypatch, tmp_path):
-    """A machine with a GPU, pycuda and standard TensorRT. `built` counts plans, and `seconds` sets their times."""
-    trt, pycuda = StandInTensorRt(), StandInPycuda()
-    for name, module in (("tensorrt", trt), ("pycuda", SimpleNamespace()), ("pycuda.driver", pycuda)):
-        module.__spec__ = importlib.machinery.ModuleSpec(name, None)
-        monkeypatch.setitem(sys.modules, name, module)
+def machine(on_shim, monkeypatch, tmp_path, request):
+    """A machine with a GPU and these packages. `built` counts plans, and `seconds` sets their times."""
+    packages = getattr(request, "param", ["tensorrt"])
+    trt, pycuda = StandInTensorRt(library.RTX in packages), StandInPycuda()
+    monkeypatch.setitem(sys.modules, packages[0], trt)
+    monkeypatch.setitem(sys.modules, "pycuda", SimpleNamespace() if "pycuda" in packages else None)
+    monkeypatch.setitem(sys.modules, "pycuda.driver", pycuda if "pycuda" in packages else None)
+    monkeypatch.setattr(engines, "installed_libraries", lambda: packages[:1])
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     state = SimpleNamespace(built=0, seconds={"plain": 2.0, "plugins": 1.0}, trt=trt, pycuda=pycuda)
 
     def build_plan(library, model, recipe, tile):
@@ -47,7 +49,6 @@ def machine(on_shim, monkeypatch, tmp_path):
     monkeypatch.setattr(builder, "build_plan", build_plan)
     monkeypatch.setattr(engines, "_seconds", seconds)
     monkeypatch.setattr(plugins, "_creators", {})
-    monkeypatch.setattr(engines.platformdirs, "user_cache_path", lambda name: tmp_path / "cache")
     library.load_library.cache_clear()
     yield state
     library.load_library.cache_clear()
@@ -60,6 +61,7 @@ def unchecked_engine(precision="fp16", **recipe):
     )
 
 
+@pytest.mark.parametrize("machine", [["tensorrt", "pycuda"]], indirect=True)
 def test_an_engine_with_plugins_gives_the_cpus_boxes_from_any_thread(machine, scene):
     image, before = scene[64:320, 32:416], shim.allocations()
     with Detector("vhr10", "tensorrt") as gpu, ThreadPoolExecutor(1) as thread:
@@ -70,7 +72,32 @@ def test_an_engine_with_plugins_gives_the_cpus_boxes_from_any_thread(machine, sc
     assert found.counts() == expected.counts() and len(found) >= 2
     assert (ops.iou(expected.boxes, found.boxes).max(1) > 0.9).all()
     assert {name.split("_")[0] for name in machine.trt.creators} == set(plugins.STEPS)
-    assert shim.allocations() <= before
+    assert shim.allocations() <= before and machine.pycuda.allocations
+
+
+@pytest.mark.parametrize("machine", [["tensorrt_rtx"]], indirect=True)
+def test_rtx_compiles_its_kernels_once_and_shares_one_pool_of_activations(machine, scene, tmp_path):
+    compiled = []
+    for start in range(3):
+        machine.trt.compiled, machine.trt.activations = 0, set()
+        with Detector("vhr10") as gpu:
+            assert (
+                "tensorrt_rtx" in gpu.description and gpu.detect(scene[96:288, 48:304], zoom=1).counts()["plane"] >= 2
+            )
+        compiled.append(machine.trt.compiled)
+        assert len(machine.trt.activations) == 1
+        if start == 1:
+            next(tmp_path.rglob("*.kernels")).write_bytes(b"damaged")
+    assert compiled[0] == compiled[2] > 1 and compiled[1] == 0
+    assert machine.built == 1 and not machine.trt.creators
+
+
+def test_an_engine_that_cannot_be_captured_runs_without_graphs(machine, scene, tmp_path):
+    machine.trt.refuses_capture, replays = True, shim.graph_launches()
+    unchecked_engine().save(tmp_path / "a.engine")
+    with Detector(tmp_path / "a.engine") as gpu:
+        assert gpu.detect(scene[96:288, 48:304], zoom=1).counts()["plane"] >= 2
+    assert shim.graph_launches() == replays
 
 
 def test_an_ultralytics_export_gives_the_cpus_boxes(machine, tmp_path):
@@ -128,14 +155,17 @@ def test_a_cached_engine_is_used_again_unless_it_no_longer_fits(machine, monkeyp
         description.write_text(json.dumps(json.loads(description.read_text()) | change))
         engines._cached_engine(*arguments)
         assert machine.built == 2 * rebuilds
-    assert Engine.load(description.with_suffix("")).version == "11.0.0"
+    assert Engine.load(description.with_suffix("")).version == "10.3.0"
 
 
-def test_auto_takes_the_cpu_and_says_why_when_the_gpu_is_wrong(machine, monkeypatch):
+def test_auto_says_why_a_wrong_engine_is_refused_and_builds_it_only_once(machine, monkeypatch):
     monkeypatch.setattr(engines, "cpu_probe", lambda *_, probe=engines.cpu_probe: shifted(probe(MODEL, "fp32")))
-    monkeypatch.setattr("skysift.backends.gpu.cuda.find_spec", lambda name: None)
-    with Detector("vhr10") as detector:
-        assert detector.backend == "cpu" and "differ from the CPU's" in detector.description
+    monkeypatch.setitem(sys.modules, "skysift.backends.gpu.cudnn", None)
+    for _ in range(2):
+        with Detector("vhr10") as detector:
+            assert detector.backend == "cpu" and "differ from the CPU's" in detector.description
+            assert "needs PyTorch" in detector.description
+    assert machine.built == 1
 
 
 def shifted(probe):

@@ -1,8 +1,7 @@
-"""A small tile with the CPU's outputs for it: the test that an engine must pass on a GPU before it is used."""
+"""A small tile with the CPU's outputs for it: the test that a GPU must pass before it is used."""
 
 from __future__ import annotations
 
-import base64
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,8 +10,11 @@ import numpy as np
 
 from skysift.core.boxes import Floats, Image
 
-TOLERANCE = {"fp32": 0.01, "fp16": 0.02, "int8": 0.4}
-"""The largest `Probe.error` that rounding explains."""
+TOLERANCE = {"fp32": 0.01, "fp16": 0.06, "int8": 0.4}
+"""The largest `Probe.error` that rounding explains.
+
+Sums kept in float16, which TensorRT may choose, give up to 2% with the shipped models. A wrong layer gives far more.
+"""
 
 
 @dataclass(frozen=True)
@@ -30,12 +32,12 @@ class Probe:
             shares.append(difference / np.maximum(exact.std((0, 1)), 0.5))  # a flat channel has no spread to go by
         return float(np.nan_to_num(np.mean(shares, 1).max(), nan=np.inf))
 
-    def to_text(self) -> str:
+    def to_bytes(self) -> bytes:
         buffer = io.BytesIO()
         np.savez_compressed(buffer, self.tile, *self.heads)
-        return base64.b64encode(buffer.getvalue()).decode()
+        return buffer.getvalue()
 
     @classmethod
-    def from_text(cls, text: str) -> Probe:
-        tile, *heads = np.load(io.BytesIO(base64.b64decode(text))).values()
+    def from_bytes(cls, content: bytes) -> Probe:
+        tile, *heads = np.load(io.BytesIO(content)).values()
         return cls(tile, heads)

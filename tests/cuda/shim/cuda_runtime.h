@@ -67,6 +67,8 @@ inline void __syncwarp() { shim::exchange(0xffffffffu, 0); }
 inline int __any_sync(unsigned mask, int predicate) { return __ballot_sync(mask, predicate) != 0; }
 
 // The runtime.
+#define CUDART_VERSION 13000
+
 enum cudaError_t {
   cudaSuccess,
   cudaErrorInvalidValue,
@@ -76,12 +78,13 @@ enum cudaError_t {
   cudaErrorStreamCaptureUnsupported,
   cudaErrorStreamCaptureInvalidated,
   cudaErrorIncompatibleDriverContext,
+  cudaErrorNoKernelImageForDevice,
 };
 enum cudaMemoryType { cudaMemoryTypeUnregistered, cudaMemoryTypeHost, cudaMemoryTypeDevice };
 enum cudaMemcpyKind { cudaMemcpyDefault };
 enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount };
 enum cudaStreamCaptureMode { cudaStreamCaptureModeThreadLocal };
-constexpr unsigned cudaStreamNonBlocking = 1, cudaEventDisableTiming = 2, cudaHostAllocMapped = 2;
+constexpr unsigned cudaStreamNonBlocking = 1, cudaEventBlockingSync = 1, cudaEventDisableTiming = 2, cudaHostAllocMapped = 2;
 
 using cudaStream_t = shim::Stream*;
 using cudaEvent_t = shim::Event*;

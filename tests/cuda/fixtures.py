@@ -3,8 +3,9 @@ import shutil
 import sys
 
 import pytest
-from tests.backends.gpu import shim
+from tests.cuda import shim
 
+from skysift.backends.gpu import install
 from skysift.errors import BackendError
 from skysift.ops.native import MODULE, cuda
 
@@ -23,6 +24,7 @@ def _use_shim(monkeypatch):
     if shutil.which(shim.COMPILER) is None:
         pytest.skip(f"the CPU shim needs {shim.COMPILER}")
     monkeypatch.setitem(sys.modules, MODULE, shim.load())
+    monkeypatch.setattr(install, "driver_cuda_version", lambda: (13, 0))
 
 
 @pytest.fixture(params=["card" if HAS_GPU else "shim"])

@@ -10,18 +10,20 @@ import os
 import subprocess
 import sysconfig
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import ClassVar
 
 import pybind11
+from filelock import FileLock
 
 from skysift.backends.gpu.driver import collector_paused
 
 HERE = Path(__file__).resolve().parent
-ROOT = HERE.parents[3]
+ROOT = HERE.parents[2]
 CACHE = ROOT / "build" / "shim"
 COMPILER = os.environ.get("SKYSIFT_SHIM_CXX", "g++")
 
@@ -53,7 +55,6 @@ def _compile(source: Path, flags: list[str], csrc: Path) -> Path:
 
 def _made(target: Path, *arguments: str | Path) -> Path:
     if not target.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
         partial = target.with_suffix(f".{os.getpid()}.part")
         subprocess.run([COMPILER, *arguments, "-o", partial], check=True)
         partial.replace(target)
@@ -74,7 +75,9 @@ def build(csrc: Path = ROOT / "csrc") -> Path:
 @functools.cache
 def load() -> ModuleType:
     # Another name than the real module's, since pybind11 hands out one module for each name.
-    spec = importlib.util.spec_from_file_location("shim._cuda", build())
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with FileLock(CACHE / "lock"):  # parallel test processes wait for one build
+        spec = importlib.util.spec_from_file_location("shim._cuda", build())
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
@@ -88,6 +91,25 @@ def _library() -> ctypes.CDLL:
 def allocations() -> int:
     """How many blocks of device or pinned memory have not been freed."""
     return _library().shim_allocations()
+
+
+def allocations_made() -> int:
+    """How many blocks have ever been allocated."""
+    return _library().shim_allocations_made()
+
+
+def graph_launches() -> int:
+    return _library().shim_graph_launches()
+
+
+@contextmanager
+def without_kernel_images() -> Iterator[None]:
+    """As on a card that the module has no code for: every launch fails."""
+    _library().shim_set_has_kernel_images(False)
+    try:
+        yield
+    finally:
+        _library().shim_set_has_kernel_images(True)
 
 
 class HostKernel:

@@ -1,0 +1,1 @@
+from tests.cuda.fixtures import gpu, on_card  # noqa: F401
