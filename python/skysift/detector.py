@@ -1,32 +1,42 @@
-"""The pipeline: read, tile, run, merge."""
+"""The detector: a model on a back end, and the calls that run it."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 from types import TracebackType
 from typing import Any
 
 from skysift.backends import open_backend
 from skysift.backends.protocol import Backend, Settings
 from skysift.backends.shared import SharedBackend
+from skysift.core.cores import usable_cores
 from skysift.core.detections import Detections
 from skysift.errors import InputError
-from skysift.imagery.images import ImageLike
-from skysift.imagery.video import is_video
+from skysift.imagery.scene import Source
+from skysift.pipeline.feed import feed, names_video
 from skysift.pipeline.options import Options
 from skysift.pipeline.request import Request
-from skysift.pipeline.sweep import Sweeps
+from skysift.pipeline.stream import Stream
 from skysift.zoo import catalog
 
 
 class Detector:
     """Finds objects in images of any size. One detector can be shared between threads.
 
-    `model` is a shipped model's name, a run folder or a model file. Where an option is None,
-    the model or the back end chooses.
+    Args:
+        model: A shipped model's name, a run folder or a model file. By default, `aerial`.
+        backend: auto, cpu, cuda or tensorrt.
+        precision: int8, bf16 or fp32 on the CPU; fp16 or fp32 on a GPU. By default, the fastest that the model has.
+        threads: CPU threads. By default, one for each core.
+        device: Which GPU.
+
+    Raises:
+        ModelError: The model is missing or damaged.
+        BackendError: The back end cannot run here.
+        OptionError: An argument is impossible.
     """
 
     def __init__(
@@ -41,6 +51,7 @@ class Detector:
         if isinstance(backend, str):
             backend = open_backend(backend, catalog.locate(model), Settings(precision, threads, device))
         self._backend = SharedBackend(backend)
+        self._readers = threads or usable_cores()
         self.backend = backend.name
         self.description = f"{backend.name} back end, {backend.description}"
         self.manifest = backend.manifest
@@ -48,7 +59,7 @@ class Detector:
 
     def detect(
         self,
-        image: ImageLike,
+        image: Source,
         score: float | None = None,
         *,
         options: Options | None = None,
@@ -58,7 +69,7 @@ class Detector:
         """Finds the objects in one image.
 
         Args:
-            image: An image file or an H x W x 3 RGB array.
+            image: A path or URL, an array, bytes, a binary file, a PIL image, a rasterio dataset or a DataArray.
             score: The lowest score to keep. By default, each class has its own.
             options: All options as one object.
             progress: Called with the share of the image that is done, from 0 to 1.
@@ -72,26 +83,51 @@ class Detector:
             OptionError: An option is out of range, or names a class or band that does not exist.
             BackendError: The detector is closed.
         """
-        if isinstance(image, str | os.PathLike) and is_video(Path(image)):
+        if names_video(image):
             raise InputError(f"{os.fspath(image)} is a video: Detector.stream gives a result for each frame")
         (found,) = self.stream([image], score, options=options, progress=progress, **changes)
         return found
 
     def stream(
         self,
-        images: Iterable[ImageLike] | str | os.PathLike[str],
+        images: Iterable[Source] | str | os.PathLike[str],
         score: float | None = None,
         *,
         options: Options | None = None,
         progress: Callable[[float], None] | None = None,
         **changes: Any,
     ) -> Iterator[Detections]:
-        """`detect` for each image, or each frame of a video, in turn, reading the next few while these are run."""
-        self._backend.check_open()
-        if isinstance(images, str | os.PathLike):
-            images = [images]
+        """`detect` for each image, or each frame of a video, in order.
+
+        A list, or any other collection, is read a few images ahead. An iterator may be a live source, so each of its
+        images is copied, and its result is given before the next is asked for.
+
+        Args:
+            images: Images and videos, or one path. A pair of an image and an `Options` gives that image its own
+                options, all but `score` and `nms`.
+
+        The other arguments and the errors are those of `detect`. The images before a bad one get their results.
+        """
+        images = [images] if isinstance(images, str | os.PathLike) else images
         options = replace(options or Options(), **changes, **({} if score is None else {"score": score}))
-        return Sweeps(images, Request.of(self.manifest, options, progress)).results(self._backend)
+        return _raising(self.attempt(images, options, progress, is_live=not isinstance(images, Collection)))
+
+    def attempt(
+        self,
+        images: Iterable[Source],
+        options: Options,
+        progress: Callable[[float], None] | None = None,
+        is_live: bool = False,
+    ) -> Generator[Detections | Exception, None, None]:
+        """Like `stream`, but an image that fails gives its error in place of a result, and the rest go on."""
+        self._backend.check_open()
+        request = self.resolve(options)
+        stream = Stream(feed(images, request, self.resolve, is_live), self._readers, progress)
+        return stream.outcomes(self._backend, request)
+
+    def resolve(self, options: Options) -> Request:
+        """Fills in what the options leave open. Raises `OptionError` if they do not suit the model."""
+        return Request(options, self.manifest, self._backend.max_tile, self._backend.tile_step)
 
     def close(self) -> None:
         """Frees the model and its threads. Detection under way in another thread ends with an error."""
@@ -102,3 +138,11 @@ class Detector:
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self.close()
+
+
+def _raising(outcomes: Generator[Detections | Exception, None, None]) -> Iterator[Detections]:
+    with closing(outcomes):
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
+            yield outcome

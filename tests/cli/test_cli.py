@@ -59,7 +59,7 @@ def test_format_settles_an_extension_that_formats_share(command, folder):
 def test_the_resolution_is_said_once(command, folder, scene):
     Image.fromarray(scene[:64, :64]).save("small.png")
     status, _, err = command("detect", ".", "-o", "out", *VHR10)
-    assert status == 0 and sum("used as they are" in line for line in err) == 1
+    assert status == 0 and sum("searched at zoom 1" in line for line in err) == 1
     (folder / "scene.jgw").write_text("0.5\n0\n0\n-0.5\n500000\n4000000\n")
     status, out, err = command("detect", "scene.jpg", "--gsd", "0.5", *VHR10)
     assert any("0.5 m a pixel" in line for line in err) and any("no .prj" in line for line in err)

@@ -1,4 +1,4 @@
-"""Loaded by the tests' workers. It logs the tiles that each runs, and has one killed at a step that a test names."""
+"""Loaded by the tests' workers. It logs the bands that each runs, and has one killed at a step that a test names."""
 
 import os
 import signal
@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from skysift.jobs import ledger
-from skysift.pipeline.sweep import Sweep
+from skysift.pipeline.pyramid import Pyramid
 
 
 def die_if_asked(step):
@@ -16,13 +16,13 @@ def die_if_asked(step):
 
 
 def dask_setup(worker):
-    run_part, sync = Sweep.run_part, ledger.sync
+    tiles, sync = Pyramid.tiles, ledger.sync
 
-    def logged(sweep, backend, windows):
-        results = run_part(sweep, backend, windows)
-        die_if_asked("in-a-band")
-        with Path("parts").open("a") as log:
-            log.write(f"{os.getpid()} {windows[0].shape[0]}\n")
-        return results
+    def logged(pyramid, batch):
+        yield from tiles(pyramid, batch)
+        if batch.is_partial:
+            die_if_asked("in-a-band")
+            with Path("parts").open("a") as log:
+                log.write(f"{os.getpid()}\n")
 
-    Sweep.run_part, ledger.sync = logged, lambda path: (die_if_asked("while-writing"), sync(path))
+    Pyramid.tiles, ledger.sync = logged, lambda path: (die_if_asked("while-writing"), sync(path))

@@ -14,7 +14,7 @@ from tests.imagery.test_images import write_geotiff
 from skysift import Detector, SkysiftError, ops
 from skysift.core.boxes import from_corners, to_corners
 from skysift.core.candidates import Candidates
-from skysift.core.manifest import Manifest
+from skysift.core.manifest import ClassProfile, Manifest
 from skysift.core.window import Window
 from skysift.imagery.images import open_raster
 from skysift.imagery.resolution import Zoom
@@ -24,10 +24,12 @@ class Outliner:
     """Each colour channel is a class, and each value in it one object. Parts score as well as wholes."""
 
     name = description = "outliner"
-    max_tile, tile_step = 256, 32
+    tile_step = 32
 
     def __init__(self, lag=3, **fields):
-        self.manifest = Manifest(("red", "green", "blue"), (8,), ((8, 8),), **{"tile": 256, "overlap": 64} | fields)
+        fields = {"tile": 256, "overlap": 64, "profiles": (ClassProfile(length_px=(1, 10_000)),) * 3} | fields
+        self.manifest = Manifest(("red", "green", "blue"), (8,), ((8, 8),), **fields)
+        self.max_tile = self.manifest.tile
         self.tiles, self._lag = 0, lag
 
     def run(self, tiles, min_score, nms):

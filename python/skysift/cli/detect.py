@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -22,7 +21,6 @@ from skysift.jobs.plan import protect_inputs
 from skysift.jobs.run import run_jobs, unfinished
 from skysift.jobs.write import Outcome, write_class_list
 from skysift.pipeline.options import Options
-from skysift.pipeline.request import Request
 
 if TYPE_CHECKING:
     from skysift.jobs.cluster.plans import Cluster
@@ -52,10 +50,10 @@ def detect(
     model_files = stamps.model_files(setup.model)
     protect_inputs(jobs, model_files)
     with _runner(setup, scheduler) as (detector, run):
-        Request.of(detector.manifest, options)  # checks the options, before any file is blamed for them
+        detector.resolve(options)  # checks the options, before any file is blamed for them
         method, left = "", jobs
         if jobs[0].targets[0].resumable:
-            deciding = {**asdict(options), "zoom": options.zoom or 1.0, "precision": setup.precision}
+            deciding = {**vars(options), "precision": setup.precision}
             method = stamps.method_stamp(detector.backend, detector.manifest, model_files, deciding)
             left = jobs if redo else list(unfinished(jobs, method))
             for folder in outputs if outputs and "yolo-obb" in format_names else ():

@@ -10,7 +10,7 @@ from skysift.core.boxes import Floats, Integers
 
 
 class Candidates(NamedTuple):
-    """Scored boxes: (N, 5), (N,) and (N,)."""
+    """(N, 5) boxes with N scores and class ids, unchecked. The pipeline makes `Detections` of them."""
 
     boxes: Floats
     scores: Floats
@@ -18,3 +18,6 @@ class Candidates(NamedTuple):
 
     def take(self, rows: np.ndarray) -> Candidates:
         return Candidates(self.boxes[rows], self.scores[rows], self.class_ids[rows])
+
+
+NOTHING = Candidates(np.empty((0, 5), np.float32), np.empty(0, np.float32), np.empty(0, np.int64))

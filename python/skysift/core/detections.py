@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from skysift.core.boxes import Floats, Integers, to_corners
 from skysift.core.origin import Origin
+from skysift.core.scale import Scale
 from skysift.errors import OptionError
 
 if TYPE_CHECKING:
@@ -48,6 +49,8 @@ class Detections:
     """Where the rows come from several images: those images."""
     origin_ids: Integers | None = None
     """(N,) indexes `origins`."""
+    scale: Scale | None = None
+    """The zooms at which the image was searched."""
 
     def __post_init__(self) -> None:
         count = len(self.scores)

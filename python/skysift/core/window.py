@@ -23,6 +23,10 @@ class Window(NamedTuple):
         return self.bottom - self.top, self.right - self.left
 
     @property
+    def area(self) -> int:
+        return (self.bottom - self.top) * (self.right - self.left)
+
+    @property
     def slices(self) -> tuple[slice, slice]:
         return slice(self.top, self.bottom), slice(self.left, self.right)
 
@@ -36,5 +40,5 @@ class Window(NamedTuple):
         return Window(self.left - other.left, self.top - other.top, self.right - other.left, self.bottom - other.top)
 
 
-def round_up(pixels: float) -> int:
-    return math.ceil(pixels / SIZE_MULTIPLE) * SIZE_MULTIPLE
+def round_up(pixels: float, multiple: int = SIZE_MULTIPLE) -> int:
+    return math.ceil(pixels / multiple) * multiple

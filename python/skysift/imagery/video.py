@@ -163,9 +163,3 @@ def _as_displayed(pixels: Image, matrix: np.ndarray) -> Image:
     if abs(matrix[0, 1]) > abs(matrix[0, 0]):
         pixels, matrix = pixels.swapaxes(0, 1), matrix[::-1]
     return np.ascontiguousarray(pixels[:: -1 if matrix[1, 1] < 0 else 1, :: -1 if matrix[0, 0] < 0 else 1])
-
-
-def read_frames(path: Path) -> Iterator[Image]:
-    """The pixels of each frame of a video."""
-    with Video(path) as video:
-        yield from (frame.pixels for frame in video)

@@ -31,6 +31,10 @@ class Job:
     source: Path
     targets: tuple[Target, ...]
 
+    @property
+    def name(self) -> str:
+        return str(self.source)
+
 
 def plan_folder(inputs: Sequence[Path], folders: Sequence[Path], formats: Sequence[str]) -> list[Job]:
     """A result in each folder and format for each file of `inputs`, which are files or folders."""

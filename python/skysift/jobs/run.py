@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -73,23 +73,22 @@ def _all(detector: Detector, jobs: Iterable[Job], options: Options, method: str,
 def _images(
     detector: Detector, jobs: Iterator[Job], options: Options, method: str, progress: Progress
 ) -> Iterator[Place]:
-    """One stream, which reads ahead across files. A bad file ends it, and the next one starts after that file."""
+    """One stream, which reads ahead across files."""
     started: deque[tuple[Job, str]] = deque()
 
-    def sources(again: Sequence[tuple[Job, str]]) -> Iterator[Path]:
-        yield from (job.source for job, _ in again)
+    def sources() -> Iterator[Path]:
         for job in jobs:
             started.append((job, stamp_of(job)))
             yield job.source
 
-    while True:
-        results = detector.stream(sources(list(started)), options=options, progress=progress)
-        try:
-            for found in results:
-                yield _write(*started.popleft(), iter([found]), method)
-            return
-        except (InputError, OptionError) as error:
-            yield partial(failed, started.popleft()[0], error)
+    for outcome in detector.attempt(sources(), options, progress):
+        job, stamp = started.popleft()
+        if isinstance(outcome, Detections):
+            yield _write(job, stamp, iter([outcome]), method)
+        elif isinstance(outcome, InputError | OptionError):
+            yield partial(failed, job, outcome)
+        else:
+            raise outcome
 
 
 def _frames(detector: Detector, job: Job, options: Options, progress: Progress) -> Iterator[Detections]:

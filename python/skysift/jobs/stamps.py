@@ -20,8 +20,11 @@ def digest(content: bytes) -> str:
 
 
 def file_digest(path: Path) -> str:
+    hashed = hashlib.sha256()
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        while block := file.read(1 << 20):
+            hashed.update(block)
+    return hashed.hexdigest()[:32]
 
 
 def files_of(source: Path) -> list[Path]:

@@ -12,6 +12,7 @@ from typing import BinaryIO
 
 from skysift.core.detections import Detections
 from skysift.core.files import atomic_path, failing_to_write
+from skysift.core.scale import Scale
 from skysift.errors import SkysiftError
 from skysift.io.labels import CLASS_LIST, class_list
 from skysift.io.results import Add, check_replaceable, encoding
@@ -31,14 +32,18 @@ class Outcome:
     frames: int = 0
     """0 for an image."""
     gsd: float | None = None
-    zoom: float = 1.0
+    scale: Scale = field(default_factory=lambda: Scale((1.0,)))
+    on_map: bool = False
     notes: list[str] = field(default_factory=list)
     """For people."""
 
     def count(self, found: Detections) -> None:
         self.counts.update(found.counts())
+        self.scale = found.scale or self.scale
         if origin := found.origin:
-            self.gsd, self.zoom = origin.gsd, origin.zoom
+            self.gsd, self.on_map = origin.gsd, bool(origin.georeference and origin.georeference.on_earth)
+            if not self.frames:
+                self.notes += origin.notes
             self.frames += origin.frame is not None
             if not self.frames and not origin.georeference and world_files(self.job.source):
                 self.notes.append(f"{self.job.source}: results are in pixels, as its world file has no .prj beside it")

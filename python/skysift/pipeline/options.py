@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from skysift.core.window import MAX_TILE, MIN_TILE
 from skysift.errors import OptionError
-from skysift.imagery.resolution import MAX_ZOOM, MIN_ZOOM
+from skysift.imagery.zoom import MAX_ZOOM, MIN_ZOOM
 from skysift.ops.host import check_nms_rule
+
+if TYPE_CHECKING:
+    from skysift.analysis.zones import Zones
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,15 @@ class Options:
     """The least overlap of neighbouring windows, in pixels."""
     nms: float | None = None
     """The overlap at which the weaker of two boxes of a class goes."""
+    zones: Zones | None = None
+    """Look only here, and name each object's zone. The path of a vector file is read as `Zones`."""
+    transform: Sequence[float] | None = None
+    """With `crs`, where the image lies, as rasterio gives it. It overrides the source's own."""
+    crs: Any = None
+    height: float | None = None
+    """For a drone photo: metres above the ground, in place of the height above take-off in its tags."""
+    elevation: str | os.PathLike[str] | None = None
+    """For a drone photo: a raster of the ground's heights in metres."""
 
     def __post_init__(self) -> None:
         if self.score is not None and not 0 <= self.score <= 1:
@@ -50,3 +64,7 @@ class Options:
             check_nms_rule(self.nms)
         if isinstance(self.classes, str):
             object.__setattr__(self, "classes", (self.classes,))
+        if isinstance(self.zones, str | os.PathLike):
+            from skysift.analysis.zones import Zones  # slow to load
+
+            object.__setattr__(self, "zones", Zones.read(self.zones))

@@ -61,6 +61,12 @@ class Compiler:
             return self._core.compile_model(model, "CPU", {**config, "INFERENCE_PRECISION_HINT": "f32"})
 
 
+def runs_in_bf16(compiled: Any) -> bool:
+    """By the layers themselves: the precision that a model is compiled with is only a hint."""
+    layers = (node.get_rt_info() for node in compiled.get_runtime_model().get_ops())
+    return any(layer["runtimePrecision"].astype(str) == "bf16" for layer in layers)
+
+
 def _drop_oldest(folder: Path) -> None:
     total = 0
     for path in sorted(folder.iterdir(), key=lambda path: -path.stat().st_mtime):

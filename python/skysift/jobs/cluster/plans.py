@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import math
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 
 from distributed import KilledWorker
 
 from skysift.backends.protocol import Settings
-from skysift.core.candidates import Candidates
 from skysift.core.files import failing_to_write
-from skysift.core.window import Window
 from skysift.errors import BackendError, InputError, OptionError, OutputError
 from skysift.imagery.video import is_video
 from skysift.jobs import stamps
@@ -27,8 +24,9 @@ from skysift.jobs.plan import Job
 from skysift.jobs.run import Progress, failed, stamp_of, write_found
 from skysift.jobs.write import Outcome
 from skysift.pipeline.options import Options
-from skysift.pipeline.sweep import Sweep
-from skysift.pipeline.tiling import Grid
+from skysift.pipeline.pyramid import Batch, Crop, Pyramid
+from skysift.pipeline.request import Request
+from skysift.pipeline.search import search
 from skysift.zoo import catalog
 
 BATCH_FILES, BAND_TILES = 16, 32
@@ -51,6 +49,9 @@ class Cluster:
         (self._loaded,) = session.results()
         self.backend, self.manifest = self._loaded.backend, self._loaded.manifest
         self.description = f"{self.backend} back end, {self._loaded.description}, on each worker"
+
+    def resolve(self, options: Options) -> Request:
+        return Request(options, self.manifest, self._loaded.max_tile, self._loaded.tile_step)
 
     def run_jobs(self, jobs: Sequence[Job], options: Options, method: str, progress: Progress) -> Iterator[Outcome]:
         """An outcome for each job, as they end."""
@@ -104,35 +105,39 @@ class Cluster:
         return [replace(outcome, job=job) for job, outcome in pairs if outcome is not None]
 
     def _bands(self, order: worker.Order, job: Job) -> Plan:
-        """Workers run windows. Which second looks are needed depends on all tiles before, so that is settled here."""
-        stamp, source = stamp_of(job), job.source.absolute()
-        task = partial(worker.run_windows, order, source, worker.sight(source))
+        """Workers run the windows. The choice of scale and the merge are made here, as in a local run."""
+        stamp, source, request = stamp_of(job), job.source.absolute(), order.request
+        task = partial(worker.run_crops, order, source, worker.sight(source))
         try:
-            with closing(Sweep(job.source, None, order.request)) as sweep:
-                bands = _cut(sweep.grid, TASKS_PER_SLOT * self._session.slots if worker.can_split(source) else 1)
-                results = yield [partial(task, band) for band in bands]
-                looks = [_record(sweep, band, is_look=False) for band in results]
-                results = yield [partial(task, windows) for windows in looks if windows]
-                for band in results:
-                    _record(sweep, band, is_look=True)
-                found = sweep.result()
+            most = TASKS_PER_SLOT * self._session.slots if worker.can_split(source) else 1
+            with closing(Pyramid(job.source, order.options)) as pyramid:
+                steps = search(pyramid, request)
+                batch = next(steps)
+                while True:
+                    bands = _cut(batch.crops, most, BAND_TILES * worker.tile_pixels(request))
+                    results = yield [partial(task, tuple(pyramid.views), Batch(band, True, True)) for band in bands]
+                    by_crop = dict(zip(chain(*bands), chain(*results), strict=True))
+                    batch = steps.send([by_crop[crop] for crop in batch.crops])
+        except StopIteration as end:
+            return [write_found(job, stamp, end.value, order.method)]
         except KilledWorker:
             return [_deadly(job)]
         except (InputError, OptionError, OutputError) as error:
             return [failed(job, error)]
-        return [write_found(job, stamp, found, order.method)]
 
 
-def _cut(grid: Grid, most: int) -> list[list[Window]]:
-    """Whole rows of windows, since images are decoded in whole rows."""
-    windows, columns = list(grid), len(grid.lefts)
-    size = columns * max(math.ceil(BAND_TILES / columns), math.ceil(len(grid.tops) / most))
-    return [windows[at : at + size] for at in range(0, len(windows), size)]
-
-
-def _record(sweep: Sweep, band: Sequence[tuple[Window, Candidates]], is_look: bool) -> list[Window]:
-    """Returns the second looks that the band asks for."""
-    return [look for window, found in band for look in sweep.record(window, found, is_look)]
+def _cut(crops: Sequence[Crop], most: int, least_pixels: int) -> list[list[Crop]]:
+    """About `most` bands, or fewer, of whole rows of windows: images are decoded in whole rows."""
+    size = max(least_pixels, sum(crop.window.area for crop in crops) / most)
+    bands: list[list[Crop]] = []
+    pixels = size
+    for _, row in groupby(crops, lambda crop: (crop.zoom, crop.window.top)):
+        if pixels >= size:
+            bands.append([])
+            pixels = 0
+        bands[-1] += (windows := list(row))
+        pixels += sum(crop.window.area for crop in windows)
+    return bands
 
 
 def _deadly(job: Job) -> Outcome:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import os
 import socket
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -16,21 +17,21 @@ from typing import NamedTuple
 from distributed import get_worker
 
 from skysift.backends import open_backend
-from skysift.backends.protocol import Backend, Settings
-from skysift.core.candidates import Candidates
+from skysift.backends.protocol import Backend, Settings, Tile
+from skysift.core.candidates import NOTHING, Candidates
 from skysift.core.manifest import Manifest
-from skysift.core.window import Window
 from skysift.detector import Detector
 from skysift.errors import BackendError, InputError, ModelError, OptionError, OutputError, SkysiftError
 from skysift.imagery import signatures
+from skysift.imagery.scene import image_size
 from skysift.imagery.video import is_video
 from skysift.jobs import stamps
 from skysift.jobs.plan import Job
 from skysift.jobs.run import run_jobs
 from skysift.jobs.write import Outcome
 from skysift.pipeline.options import Options
+from skysift.pipeline.pyramid import Batch, Pyramid
 from skysift.pipeline.request import Request
-from skysift.pipeline.sweep import Sweep
 from skysift.zoo import catalog
 
 _SEEKABLE = ("GTiff", "JP2OpenJPEG", "VRT")  # the others can only be decoded from their start
@@ -55,6 +56,8 @@ class Loaded(NamedTuple):
     backend: str
     description: str
     manifest: Manifest
+    max_tile: int
+    tile_step: int
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ class Order:
 
     @property
     def request(self) -> Request:
-        return Request.of(self.loaded.manifest, self.options)
+        return Request(self.options, self.loaded.manifest, self.loaded.max_tile, self.loaded.tile_step)
 
 
 def attempt(task: Callable[[], object]) -> object:
@@ -88,7 +91,7 @@ def _bare(error: SkysiftError) -> SkysiftError:
 
 def describe(setup: Setup) -> Loaded:
     backend = _load(setup)[1]
-    return Loaded(backend.name, backend.description, backend.manifest)
+    return Loaded(backend.name, backend.description, backend.manifest, backend.max_tile, backend.tile_step)
 
 
 def run_files(order: Order, jobs: Sequence[Job], sights: Sequence[str], most_tiles: int) -> list[Outcome | None]:
@@ -109,12 +112,23 @@ def run_files(order: Order, jobs: Sequence[Job], sights: Sequence[str], most_til
     return [settled[job] for job in jobs]
 
 
-def run_windows(order: Order, source: Path, seen: str, windows: Sequence[Window]) -> list[tuple[Window, Candidates]]:
+def run_crops(order: Order, source: Path, seen: str, zooms: Sequence[float], batch: Batch) -> list[Candidates]:
+    """The boxes of each crop of an image that is split among workers. `zooms` are those of the client's pyramid."""
     _detector, backend = _load_for(order)
     if error := _mismatch(source, seen):
         raise error
-    with closing(Sweep(source, None, order.request)) as sweep:
-        return sweep.run_part(backend, windows)
+    request, read = order.request, []
+    with closing(Pyramid(source, order.options, zooms)) as pyramid:
+
+        def tiles() -> Iterator[Tile]:
+            for index, tile in enumerate(pyramid.tiles(batch)):
+                if tile is not None:
+                    read.append(index)
+                    yield tile
+
+        results = list(backend.run(tiles(), request.min_score, request.nms))
+    found = dict(zip(read, results, strict=True))
+    return [found.get(index, NOTHING) for index in range(len(batch.crops))]
 
 
 def sight(source: Path) -> str:
@@ -130,11 +144,15 @@ def can_split(source: Path) -> bool:
     return not is_video(source) and signatures.identify(source) in _SEEKABLE
 
 
-def _tiles_to_split(source: Path, request: Request) -> int:
+def tile_pixels(request: Request) -> int:
+    """The unit in which work is counted: the new ground in a tile of the model's own size, or in a smaller one."""
+    return min(request.tile - request.overlap, request.manifest.tile) ** 2
+
+
+def _tiles_to_split(source: Path, request: Request) -> float:
     with suppress(InputError, OptionError):  # `run_jobs` will report it
         if can_split(source):
-            with closing(Sweep(source, None, request)) as sweep:
-                return len(sweep.grid)
+            return math.prod(image_size(source)) / tile_pixels(request)
     return 0
 
 
