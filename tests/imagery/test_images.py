@@ -10,8 +10,7 @@ from rasterio.enums import ColorInterp, Resampling
 from rasterio.transform import Affine
 
 from skysift import Detections, SkysiftError
-from skysift.imagery.images import open_raster, read_image
-from skysift.imagery.size import image_size
+from skysift.imagery.scene import image_size, open_scene, read_image
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (70, 90, 3), np.uint8)
 TRANSFORM = Affine(0.5, 0, 1000, 0, -0.5, 2000)
@@ -24,7 +23,9 @@ def write_geotiff(path, pixels, crs="EPSG:3857", transform=TRANSFORM, **options)
     return path
 
 
-@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.bmp", "a.jp2", "zip! é #1 (copy)?a=b;%20.PNG", "caf\udce9.tif"])
+@pytest.mark.parametrize(
+    "name", ["a.png", "a.tif", "a.bmp", "a.jp2", "a.ppm", "zip! é #1 (copy)?a=b;%20.PNG", "caf\udce9.tif"]
+)
 def test_lossless_formats_give_the_pixels(tmp_path, name):
     Image.fromarray(PIXELS).save(tmp_path / name)
     np.testing.assert_array_equal(read_image(tmp_path / name), PIXELS)
@@ -33,7 +34,7 @@ def test_lossless_formats_give_the_pixels(tmp_path, name):
 @pytest.mark.parametrize(
     ("mode", "name"),
     [(mode, name) for mode in ("L", "LA", "P", "RGBA", "1") for name in ("a.png", "a.tif")]
-    + [("L", "a.jpg"), ("CMYK", "a.jpg"), ("CMYK", "a.tif")],
+    + [("L", "a.jpg"), ("CMYK", "a.jpg"), ("CMYK", "a.tif"), ("P", "a.gif"), ("YCbCr", "a.tif")],
 )
 def test_colour_modes_read_as_pillow_shows_them(tmp_path, mode, name):
     Image.fromarray(PIXELS).convert(mode).save(tmp_path / name)
@@ -120,7 +121,7 @@ def test_alpha_hides_pixels_and_near_infrared_marked_as_alpha_does_not(tmp_path)
 
 def test_a_mask_hides_pixels_and_white_nodata_does_not_blacken_white_roofs(tmp_path):
     pixels, mask = PIXELS.copy(), np.ones((70, 90), bool)
-    pixels[40:50], mask[:20] = 255, False
+    pixels[40:50, 5:85], mask[:20] = 255, False
     with rasterio.open(write_geotiff(tmp_path / "a.tif", pixels), "r+") as file:
         file.write_mask(mask)
     np.testing.assert_array_equal(read_image(tmp_path / "a.tif"), pixels * mask[..., None])
@@ -142,7 +143,7 @@ def test_a_world_file_and_its_projection_place_an_image(tmp_path, name, world):
     Image.fromarray(PIXELS).save(tmp_path / name)
     (tmp_path / world).write_text("0.4\n0.3\n0.3\n-0.4\n500000.35\n3999999.95\n")  # the centre of the first pixel
     (tmp_path / name).with_suffix(".prj").write_text(CRS.from_epsg(32633).to_wkt(version="WKT1_ESRI"))
-    georeference = open_raster(tmp_path / name).origin.georeference
+    georeference = open_scene(tmp_path / name).origin.georeference
     assert CRS.from_wkt(georeference.crs).to_epsg() == 32633
     np.testing.assert_allclose(georeference.transform, (0.4, 0.3, 500000, 0.3, -0.4, 4000000), rtol=1e-12)
 
@@ -167,7 +168,7 @@ def test_a_cut_off_file_is_an_error_that_names_it(tmp_path, capfd, name, kept):
 
 
 def test_geojson_of_a_georeferenced_image_is_in_degrees(tmp_path):
-    origin = open_raster(write_geotiff(tmp_path / "a.tif", PIXELS)).origin
+    origin = open_scene(write_geotiff(tmp_path / "a.tif", PIXELS)).origin
     Detections(np.array([[40, 20, 10, 4, 0.3]]), np.array([0.5]), np.array([0]), ("car",), origin).save(
         tmp_path / "a.geojson"
     )

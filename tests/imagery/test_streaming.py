@@ -5,8 +5,7 @@ import os
 import struct
 import threading
 import zlib
-from contextlib import closing, nullcontext
-from fractions import Fraction
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -21,11 +20,8 @@ from tests.imagery.test_images import PIXELS, TRANSFORM, write_geotiff
 from skysift import SkysiftError
 from skysift.core.origin import Origin
 from skysift.core.window import Window
-from skysift.imagery import chunks, gdal_raster, jpeg
-from skysift.imagery.images import open_raster, read_image
-from skysift.imagery.raster import cut_tiles
-from skysift.imagery.resolution import Zoom
-from skysift.pipeline import tiling
+from skysift.imagery import chunks, gdal_raster, sources
+from skysift.imagery.scene import Scene, open_scene, read_image
 
 LARGE = np.random.default_rng(1).integers(0, 256, (1100, 1500, 3), np.uint8)
 LAYOUTS = {
@@ -38,40 +34,74 @@ LAYOUTS = {
     "a.png": {"driver": "PNG", "zlevel": 1},
     "a.jp2": {"driver": "JP2OpenJPEG", "reversible": True, "quality": 100, "blockxsize": 256, "blockysize": 256},
     "a.vrt": {"driver": "VRT"},
+    "a.ntf": {"driver": "NITF", "blocksize": 256},
+    "a.img": {"driver": "HFA"},
 }
 
 
 class CountingRaster(chunks.ChunkedRaster):
     def __init__(self, pixels, chunk):
         super().__init__(Origin(pixels, pixels.shape[1], pixels.shape[0]), chunk)
-        self.pixels, self.decoded = pixels, np.zeros(pixels.shape[:2], int)
+        self.pixels, self.decoded, self.dtype = pixels, np.zeros(pixels.shape[:2], int), pixels.dtype
+        self.most_bytes = 0
 
     def decode(self, chunk):
         self.decoded[chunk.slices] += 1
+        self.most_bytes = max(self.most_bytes, self._bytes)
         return self.pixels[chunk.slices].copy()
 
 
-@given(st.integers(1, 400), st.integers(1, 400), st.integers(5, 200), st.integers(20, 500), st.integers(0, 100_000))
-def test_tiles_come_from_chunks_decoded_once_in_memory_or_spilled(width, height, rows, columns, budget):
-    image, grid = LARGE[:height, :width], tiling.plan(width, height, 128, 32)
-    padded = np.pad(image, ((0, 200), (0, 200), (0, 0)))
-    with pytest.MonkeyPatch.context() as patch, closing(CountingRaster(image, (rows, columns))) as raster:
+def windows_over(view, side, step):
+    return [Window(x, y, x + side, y + side) for y in range(0, view.height, step) for x in range(0, view.width, step)]
+
+
+@given(
+    st.integers(1, 400),
+    st.integers(1, 400),
+    st.tuples(st.integers(5, 200), st.integers(20, 500)),
+    st.integers(0, 100_000),
+    st.sampled_from(["uint8", "uint16", "float32"]),
+)
+def test_windows_come_from_chunks_decoded_once_in_memory_or_spilled(width, height, chunk, budget, dtype):
+    image = LARGE[:height, :width].astype(dtype)
+    raster = CountingRaster(image, chunk)
+    with pytest.MonkeyPatch.context() as patch, Scene(raster) as scene:
         patch.setattr(chunks, "MEMORY_BYTES", budget)
         patch.setattr(chunks, "KEPT_BYTES", 0)
-        for window, tile in zip(grid, cut_tiles(raster, grid), strict=True):
-            np.testing.assert_array_equal(tile, padded[window.slices])
-            raster.read_ahead(window.bottom + window.left / 3)
-            assert raster._bytes <= max(budget, rows * columns * 3)
+        view = scene.view()
+        for window in windows_over(view, 128, 96):
+            view.release(window.top)
+            np.testing.assert_array_equal(view.read(window), image[window.slices])
+            view.read_ahead(window.bottom + window.left / 3)
+            assert raster._bytes <= max(budget, chunk[0] * chunk[1] * 3 * image.itemsize)
         assert (raster.decoded == 1).all()
-        np.testing.assert_array_equal(raster.read(Window(0, 0, width, height)), image)  # released rows come back
+        np.testing.assert_array_equal(view.read(Window(0, 0, width, height)), image)  # released rows come back
 
 
-def test_shrinking_decodes_each_strip_once(monkeypatch):
+@pytest.mark.parametrize("zooms", [[1 / 4], [1, 1 / 2, 1 / 4, 1 / 16], [0.45, 0.225], [1 / 11], [2, 1 / 2]])
+def test_all_zooms_share_one_decode_and_hold_few_rows(monkeypatch, zooms):
     monkeypatch.setattr(chunks, "KEPT_BYTES", 0)
-    source = CountingRaster(np.zeros((1200, 9000, 3), np.uint8), (16, 9000))
-    raster = Zoom(Fraction(1, 4), Fraction(1, 4)).apply(source)
-    assert len(list(cut_tiles(raster, tiling.plan(2250, 300, 256, 32)))) == 20
+    source = CountingRaster(np.zeros((6000, 4200, 3), np.uint8)[:, :: 1 if zooms == [1 / 4] else 8], (16, 4200))
+    with Scene(source) as scene:
+        for view in [scene.view(zoom) for zoom in zooms]:
+            for window in windows_over(view, 256, 224):
+                view.release(window.top)
+                view.read(window)
+            view.close()
     assert (source.decoded == 1).all()
+    assert source.most_bytes < source.pixels.nbytes / 5
+
+
+def test_only_what_is_wanted_is_decoded():
+    source = CountingRaster(np.zeros((4096, 4096, 3), np.uint8), (256, 256))
+    with Scene(source) as scene:
+        fine, coarse = scene.view(), scene.view(1 / 2)
+        scene.limit_to([Window(2048, 2048, 2560, 2560)])
+        fine.release(2048)
+        fine.read_ahead(3000)
+        fine.read(Window(2048, 2048, 2560, 2560))
+        coarse.read(Window(1024, 1024, 1280, 1280))
+    assert source.decoded.sum() == source.decoded[2048:2560, 2048:2560].sum() == 512 * 512
 
 
 def bytes_read():
@@ -83,25 +113,24 @@ def bytes_read():
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_each_layout_gives_the_tiles_and_is_read_about_once(tmp_path, monkeypatch, name):
     monkeypatch.setattr(gdal_raster, "CHUNK_PIXELS", 1 << 17)
-    monkeypatch.setattr(gdal_raster, "CACHE_BYTES", 1 << 20)
+    monkeypatch.setattr(gdal_raster, "CACHED_BYTES", {"GTiff": 1 << 20})
     monkeypatch.setattr(chunks, "KEPT_BYTES", 0)
-    rasterio.shutil.copy(write_geotiff(tmp_path / "source.tif", LARGE), tmp_path / name, **LAYOUTS[name])
-    grid, padded = tiling.plan(1500, 1100, 512, 256), np.pad(LARGE, ((0, 512), (0, 512), (0, 0)))
-    with closing(open_raster(tmp_path / name)) as raster:
-        before = bytes_read()
-        for window, tile in zip(grid, cut_tiles(raster, grid), strict=True):
-            assert np.array_equal(tile, padded[window.slices])
+    rasterio.shutil.copy(write_geotiff(tmp_path / "source.tif", LARGE, "EPSG:32633"), tmp_path / name, **LAYOUTS[name])
+    with open_scene(tmp_path / name) as scene:
+        before, view = bytes_read(), scene.view()
+        for window in windows_over(view, 512, 256):
+            view.release(window.top)
+            assert np.array_equal(view.read(window), LARGE[window.slices])
         assert bytes_read() - before < 1.6 * LARGE.nbytes  # tiles are padded, and noise grows when compressed
 
 
-@pytest.mark.parametrize("limit", ["STREAMED_PIXELS", "BACKGROUND_PIXELS"])
-def test_a_large_jpeg_gives_the_same_pixels_and_errors(tmp_path, monkeypatch, capfd, limit):
+def test_a_large_jpeg_gives_the_same_pixels_and_errors(tmp_path, monkeypatch, capfd):
     pixels = LARGE.copy()
     pixels[300:700] = 0
     Image.fromarray(pixels).save(path := tmp_path / "a.jpg", subsampling=0)  # decoders enlarge chroma differently
-    monkeypatch.setattr(jpeg, limit, 0)
-    with closing(open_raster(path)) as raster, Image.open(path) as expected:
-        strips = [raster.rows(top, top + 100).copy() for top in range(0, 1100, 100)]
+    monkeypatch.setattr(sources, "STREAMED_JPEG_PIXELS", 0)
+    with open_scene(path) as scene, Image.open(path) as expected:
+        strips = [scene.view().rows(top, top + 100) for top in range(0, 1100, 100)]
         np.testing.assert_allclose(np.vstack(strips).astype(int), expected, atol=2)
     path.write_bytes(path.read_bytes()[:-20_000])
     with pytest.raises(SkysiftError, match=r"a\.jpg is damaged"):
@@ -122,8 +151,8 @@ def test_a_header_that_claims_too_much_is_refused(tmp_path):
     stored = (tmp_path / "a.jpg").read_bytes()
     (tmp_path / "a.jpg").write_bytes(stored.replace(struct.pack(">HH", 70, 90), struct.pack(">HH", 65000, 65000), 1))
     for name, message in (("wide.tif", "limit is 1,000,000"), ("a.png", "damaged"), ("a.jpg", "limit")):
-        with pytest.raises(SkysiftError, match=f"{name}.*{message}"), closing(open_raster(tmp_path / name)) as raster:
-            raster.rows(0, 1)
+        with pytest.raises(SkysiftError, match=f"{name}.*{message}"), open_scene(tmp_path / name) as scene:
+            scene.view().rows(0, 1)
 
 
 def vrt_of(*sources, width=90, element="SourceFilename"):
@@ -163,8 +192,8 @@ def test_a_warped_vrt_reads_as_gdal_reads_it(tmp_path):
     with rasterio.open(write_geotiff(tmp_path / "a.tif", PIXELS)) as source, WarpedVRT(source, crs=32631) as warped:
         rasterio.shutil.copy(warped, tmp_path / "a.vrt", driver="VRT")
         np.testing.assert_array_equal(read_image(tmp_path / "a.vrt"), warped.read().transpose(1, 2, 0))
-    with closing(open_raster(tmp_path / "a.vrt")) as raster:
-        assert "31N" in raster.origin.georeference.crs
+    with open_scene(tmp_path / "a.vrt") as scene:
+        assert "31N" in scene.origin.georeference.crs
 
 
 @pytest.fixture
@@ -218,7 +247,8 @@ def test_what_an_image_says_of_its_mask_and_overviews_does_not_reach_the_network
             file.update_tags(ns="OVERVIEWS", OVERVIEW_FILE=str(tmp_path / "a.tif.tag"))
     shrunk = vrt_of("a.tif", width=30).replace('ySize="70"/></Simple', 'ySize="20"/></Simple')
     (tmp_path / "a.vrt").write_text(shrunk)
-    assert (read_image(tmp_path / "a.tif") == 99).all()
+    with pytest.raises(SkysiftError, match=r"a\.tif\.msk is not an image") if sidecar == "msk" else nullcontext():
+        assert (read_image(tmp_path / "a.tif") == 99).all()
     with pytest.raises(SkysiftError, match="overviews") if sidecar == "tag" else nullcontext():
         assert (read_image(tmp_path / "a.vrt")[:20, :30] == 99).all()
     assert asked == []

@@ -30,6 +30,8 @@ class Origin:
     """Seconds from that video's first frame."""
     to_first_frame: Floats | None = field(default=None, repr=False)
     """Set by tracking: the 3 x 3 homography from this frame's pixels to the same ground in the first frame's."""
+    orientation: int = 1
+    """The EXIF orientation, 1 to 8, by which the stored pixels were turned upright."""
     notes: tuple[str, ...] = ()
     """Lines for the user, such as why a drone photo is not on the map."""
 

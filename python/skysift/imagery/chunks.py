@@ -11,13 +11,13 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from skysift.core.boxes import Image
 from skysift.core.origin import Origin
 from skysift.core.window import Window
 from skysift.errors import OutputError
 from skysift.imagery.raster import Raster
 
 CHUNK_PIXELS = 2 << 20
+SMALL_CHUNK = (512, 512)
 MEMORY_BYTES = 384 << 20
 """Enough for the rows in use of an image about 50,000 px wide. Chunks beyond it wait in a temporary file."""
 KEPT_BYTES = 32 << 20
@@ -40,7 +40,7 @@ class ChunkedRaster(Raster):
     def __init__(self, origin: Origin, chunk: tuple[int, int], small_chunk: tuple[int, int] | None = None) -> None:
         """`small_chunk` takes the place of `chunk` when only parts of the image are wanted."""
         self.origin, self.chunk, self._small_chunk = origin, chunk, small_chunk or chunk
-        self._held: dict[int, dict[int, Image | _Spilled]] = {}  # by top, then left
+        self._held: dict[int, dict[int, np.ndarray | _Spilled]] = {}  # by top, then left
         self._wanted: dict[int, set[int]] | None = None  # lefts by top; None for all
         self._ahead = self._all_wanted()
         self._next = next(self._ahead, None)  # the (top, left) that reading ahead has reached
@@ -50,14 +50,14 @@ class ChunkedRaster(Raster):
         self._free_offsets: list[int] = []
 
     @abstractmethod
-    def decode(self, chunk: Window) -> Image: ...
+    def decode(self, chunk: Window) -> np.ndarray: ...
 
     @property
     def top_in_use(self) -> float:
         """The first row that some reader has not released."""
         return min(self._reader_tops.values(), default=0)
 
-    def read(self, window: Window) -> Image:
+    def read(self, window: Window) -> np.ndarray:
         (height, width), (tops, lefts) = self.chunk, self._under(window)
         for top in tops:
             for left in sorted({*self._wanted_lefts(top), *lefts}.difference(self._held.get(top, ()))):
@@ -65,11 +65,15 @@ class ChunkedRaster(Raster):
         chunks = [Window(left, top, left + width, top + height) for top in tops for left in lefts]
         if len(chunks) == 1:
             return self._part(chunks[0], window)
-        pixels = np.empty((*window.shape, 3), np.uint8)
+        pixels = np.empty((*window.shape, 3), self.dtype)
         for chunk in chunks:
             shared = chunk & window
             pixels[shared.relative_to(window).slices] = self._part(chunk, shared)
         return pixels
+
+    def peek(self, window: Window) -> np.ndarray:
+        is_small = self.origin.width * self.origin.height * 3 * self.dtype.itemsize <= KEPT_BYTES
+        return self.read(window) if is_small and self._wanted is None else self.decode(window)
 
     def read_ahead(self, bottom: float) -> None:
         while self._next is not None:
@@ -117,32 +121,41 @@ class ChunkedRaster(Raster):
     def _wanted_lefts(self, top: int) -> Sequence[int]:
         return range(0, self.origin.width, self.chunk[1]) if self._wanted is None else sorted(self._wanted.get(top, ()))
 
-    def _all_wanted(self) -> Generator[tuple[int, int], None, None]:
-        for top in range(0, self.origin.height, self.chunk[0]):
+    def _all_wanted(self, first_top: int = 0) -> Generator[tuple[int, int], None, None]:
+        for top in range(first_top, self.origin.height, self.chunk[0]):
             yield from itertools.product([top], self._wanted_lefts(top))
 
+    def _chunk_at(self, top: int, left: int) -> Window:
+        return Window(left, top, left + self.chunk[1], top + self.chunk[0]).within(
+            self.origin.width, self.origin.height
+        )
+
+    def _expect(self, chunks: Iterator[Window]) -> None:
+        """Those chunks will be decoded next, in that order, so a subclass may start on them."""
+
     def _load(self, top: int, left: int) -> None:
-        height, width = self.chunk
-        chunk = Window(left, top, left + width, top + height).within(self.origin.width, self.origin.height)
-        pixels = self._keep(self.decode(chunk))
+        following = (place for place in self._all_wanted(top) if place > (top, left))
+        missing = ((top, left) for top, left in following if left not in self._held.get(top, ()))
+        self._expect(itertools.starmap(self._chunk_at, itertools.chain([(top, left)], missing)))
+        pixels = self._keep(self.decode(self._chunk_at(top, left)))
         self._held.setdefault(top, {})[left] = pixels
 
-    def _part(self, chunk: Window, window: Window) -> Image:
+    def _part(self, chunk: Window, window: Window) -> np.ndarray:
         held, part = self._held[chunk.top][chunk.left], window.relative_to(chunk)
         if not isinstance(held, _Spilled):
             return held[part.slices]
-        column_bytes = held.height * 3
+        column_bytes = held.height * 3 * self.dtype.itemsize
         with self._file_at(held.offset + part.left * column_bytes) as file:
-            columns = np.frombuffer(file.read(part.shape[1] * column_bytes), np.uint8)
+            columns = np.frombuffer(file.read(part.shape[1] * column_bytes), self.dtype)
         return _transposed(columns.reshape(-1, held.height, 3)[:, part.top : part.bottom])
 
-    def _keep(self, pixels: Image) -> Image | _Spilled:
+    def _keep(self, pixels: np.ndarray) -> np.ndarray | _Spilled:
         if not self._bytes or self._bytes + pixels.nbytes <= MEMORY_BYTES:
             self._bytes += pixels.nbytes
             return pixels
         if not self._free_offsets:
             self._free_offsets.append(self._file_bytes)
-            self._file_bytes += self.chunk[0] * self.chunk[1] * 3
+            self._file_bytes += self.chunk[0] * self.chunk[1] * 3 * self.dtype.itemsize
         offset = self._free_offsets.pop()
         with self._file_at(offset) as file:
             file.write(_transposed(pixels).data)
@@ -160,7 +173,7 @@ class ChunkedRaster(Raster):
             raise OutputError(f"an image this large needs scratch space in {folder}: {error.strerror}") from error
 
 
-def _transposed(pixels: Image) -> Image:
+def _transposed(pixels: np.ndarray) -> np.ndarray:
     import cv2  # slow to load, and several times faster than NumPy at this
 
-    return np.asarray(cv2.transpose(pixels), np.uint8)
+    return cv2.transpose(pixels)

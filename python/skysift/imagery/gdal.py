@@ -1,79 +1,135 @@
-"""Opening files with GDAL, and the georeference of any image."""
+"""Opening files with GDAL, without touching its process-wide state or reaching the network."""
 
 from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import threading
+import warnings
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import rasterio
-import rasterio.warp
-from rasterio._err import CPLE_BaseError  # what GDAL's own errors raise; rasterio has no public name for it
-from rasterio.crs import CRS
-from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
+from rasterio.errors import NotGeoreferencedWarning, RasterBlockError
+from rasterio.io import DatasetReader, MemoryFile
 
-from skysift.core.boxes import Floats
-from skysift.core.georeference import AffineGeoreference, Georeference
-from skysift.core.quiet import ignoring
 from skysift.errors import InputError
 from skysift.imagery import signatures
 from skysift.imagery.vrt import local_copy
+
+Result = TypeVar("Result")
 
 _OPTIONS = {
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,  # that path does not report a truncated file
     "GDAL_ERROR_ON_LIBJPEG_WARNING": True,  # nor does libjpeg, otherwise
     "CPL_VSIL_CURL_ALLOWED_FILENAME": "none",
+    # GDAL opens a mask or overview that lies beside an image with any driver, even one that uses the network.
+    "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
+    "GDAL_PAM_ENABLED": False,
 }
-NO_SIDECARS = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR", "GDAL_PAM_ENABLED": False}
-"""GDAL opens a mask or overview that lies beside an image with any driver, even one that uses the network."""
+_WITH_SIDECARS = {"GDAL_DISABLE_READDIR_ON_OPEN": True, "GDAL_PAM_ENABLED": True}
+"""It then asks for each sidecar by name. Listing a folder of many images for each of them would be far slower."""
 
 
-@contextmanager
-def reading(path: Path, **options: object) -> Iterator[None]:
-    try:
-        with rasterio.Env(**_OPTIONS, **options):
-            yield
-    except (RasterioError, CPLE_BaseError, CRSError) as error:
-        cause = " ".join(str(error.__cause__ or error).split())
-        raise InputError(f"{path} is damaged or is not an image: {cause}") from error
-
-
+@dataclass(frozen=True)
 class File:
-    """A file that GDAL may open, any number of times, until `resources` is closed."""
+    """Something that GDAL may open, any number of times."""
 
-    def __init__(self, path: Path, resources: ExitStack) -> None:
-        self.path, self._resources = path, resources
-        self.longest_strip = 0
-        """For a VRT, the most bytes in a row of any source that is stored in strips."""
-        self._driver = signatures.identify(path)
-        if self._driver == "VRT":
-            self._name = local_copy(path, resources, self._name_of_source)
-        else:
-            self._name = _in_utf8(path.absolute(), resources)
+    name: str
+    """For messages."""
+    gdal_name: str
+    drivers: tuple[str, ...]
+    path: Path | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    sources_are_seekable: bool = False
+    """For a VRT."""
 
-    def open(self, sidecars: bool, **options: object) -> rasterio.DatasetReader:
+    @classmethod
+    def at(cls, path: Path, resources: ExitStack) -> File:
+        """A local file, which can be opened until `resources` is closed."""
+        driver = signatures.identify(path)
+        if driver != "VRT":
+            return cls(str(path), _in_utf8(path.absolute(), resources), (driver,), path)
+        seekable = []
+
+        def name_of_source(source_path: Path) -> str:
+            source = cls.at(source_path, resources)
+            with source.open() as dataset:
+                if dataset.tags(ns="OVERVIEWS"):  # which a VRT that shrinks it would open, with any driver
+                    raise InputError(f"{source_path} names another file for its overviews, so {path} cannot use it")
+                seekable.append(source.is_seekable(dataset))
+            return source.gdal_name
+
+        copy = cls(str(path), "", (driver,)).call(local_copy, path, resources, name_of_source)
+        return cls(str(path), copy, (driver,), path, sources_are_seekable=all(seekable))
+
+    @classmethod
+    def holding(cls, content: bytes, name: str, resources: ExitStack) -> File:
+        """A file in memory, which can be opened until `resources` is closed."""
+        file = cls(name, "", (signatures.identify_bytes(content, name),))
+        memory = file.call(MemoryFile, content)
+        resources.callback(memory.close)
+        return replace(file, gdal_name=memory.name)
+
+    def call(self, function: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
+        """Runs a function that uses this file, under GDAL's options for it and those given.
+
+        rasterio sets options for the whole process on the main thread, and for one thread on any other. So the main
+        thread hands the work over.
+
+        Raises:
+            InputError: GDAL reported an error.
+        """
+        if threading.current_thread() is threading.main_thread():
+            return _helper_thread(os.getpid()).submit(self.call, function, *arguments, **options).result()
+        try:
+            with rasterio.Env():
+                rasterio.env.setenv(**{**_OPTIONS, **self.options, **options})  # Env itself refuses credentials
+                return function(*arguments)
+        except Exception as error:
+            if not type(error).__module__.startswith("rasterio"):  # GDAL's own errors have no public class
+                raise
+            raise self._error(error) from error
+
+    def open(self, sidecars: bool = False, **options: Any) -> DatasetReader:
         """Sidecars hold georeferences and band metadata. Pixels are read only from a dataset without them."""
-        options |= {} if sidecars and self._driver != "VRT" else NO_SIDECARS
-        with reading(self.path, **options), ignoring(NotGeoreferencedWarning):
-            dataset = rasterio.DatasetReader(self._name, driver=[self._driver])
-        self._resources.callback(dataset.close)
-        return dataset
+        warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module=__name__)
+        if sidecars and self.path and self.drivers != ("VRT",):
+            options |= _WITH_SIDECARS
+        return self.call(lambda: DatasetReader(self.gdal_name, driver=list(self.drivers)), **options)
 
-    def _name_of_source(self, path: Path) -> str:
-        source = File(path, self._resources)
-        with source.open(sidecars=False) as dataset:
-            if dataset.tags(ns="OVERVIEWS"):  # which a VRT that shrinks it would open, with any driver
-                raise InputError(f"{path} names another file for its overviews, so {self.path} cannot use it")
-            if dataset.count and dataset.block_shapes[0][1] >= dataset.width:
-                self.longest_strip = max(self.longest_strip, dataset.width * pixel_bytes(dataset))
-        return source._name
+    def is_seekable(self, dataset: DatasetReader) -> bool:
+        """Whether any block can be decoded without those before it, unlike a PNG's rows or one long TIFF strip's."""
+        if dataset.driver == "GTiff" and dataset.count and dataset.block_shapes[0][0] == 1:
+            try:  # GDAL shows one long strip as rows, but knows the size of only the first
+                return bool(dataset.block_size(1, dataset.height - 1, 0))
+            except RasterBlockError:
+                return False
+        return self.sources_are_seekable or dataset.driver in ("GTiff", "JP2OpenJPEG", "HFA", "BMP", "PNM")
+
+    def _error(self, error: Exception) -> InputError:
+        cause = " ".join(str(error.__cause__ or error).split())
+        if self.path:
+            return InputError(f"{self.name} is damaged or is not an image: {cause}")
+        query = self.gdal_name.partition("?")[2]  # which may hold a secret
+        cause = cause.replace(self.gdal_name or self.name, self.name).replace(f"?{query}" if query else "\0", "")
+        return InputError(f"{self.name} {'cannot be read' if self.options else 'is damaged'}: {cause}")
 
 
-def pixel_bytes(dataset: rasterio.DatasetReader) -> int:
+def pixel_bytes(dataset: DatasetReader) -> int:
     return sum(8 if "complex" in dtype else np.dtype(dtype).itemsize for dtype in dataset.dtypes)
+
+
+@cache
+def _helper_thread(process: int) -> ThreadPoolExecutor:
+    """One for each process, since a thread does not survive a fork. It is kept: a new one must load PROJ's tables."""
+    return ThreadPoolExecutor(1, "skysift-gdal")
 
 
 def _in_utf8(path: Path, resources: ExitStack) -> str:
@@ -87,45 +143,7 @@ def _in_utf8(path: Path, resources: ExitStack) -> str:
     return str(Path(folder, "image" + path.suffix))
 
 
-def georeference_of(dataset: rasterio.DatasetReader, path: Path) -> Georeference | None:
-    if dataset.transform.is_identity or dataset.transform.is_degenerate:
-        return None
-    crs = dataset.crs or _projection_beside(path)
-    if not crs or not (crs.is_geographic or crs.is_projected):
-        return None
-    return AffineGeoreference(crs.to_wkt(), tuple(dataset.transform)[:6])
+def read_georeference(path: Path) -> Any:
+    from skysift.imagery import placement
 
-
-def _projection_beside(path: Path) -> CRS | None:
-    """A world file names no coordinate system. It often comes with a .prj file, which GDAL does not read."""
-    for file in filter(Path.is_file, map(path.with_suffix, signatures.PROJECTION_SUFFIXES)):
-        try:
-            return CRS.from_wkt(file.read_text("utf-8-sig", "replace").strip())
-        except (CRSError, OSError) as error:
-            raise InputError(f"{file} does not hold a coordinate system as WKT") from error
-    return None
-
-
-def read_georeference(path: Path) -> Georeference | None:
-    with ExitStack() as resources, reading(path):
-        return georeference_of(File(path, resources).open(sidecars=True), path)
-
-
-def to_longitude_latitude(points: Floats, georeference: Georeference) -> Floats:
-    """(..., 2) pixels to degrees on WGS 84."""
-    x, y = georeference.to_map(points).reshape(-1, 2).T
-    return np.column_stack(rasterio.warp.transform(georeference.crs, "EPSG:4326", x, y)).reshape(points.shape)
-
-
-def ground_sides(georeference: Georeference, x: float, y: float) -> tuple[float, float] | None:
-    """The width and height in true metres of the pixel at (x, y), or None if that is nowhere on Earth."""
-    east, north = georeference.to_map(np.array([[x, y], [x + 1, y], [x, y + 1]])).T
-    try:
-        with rasterio.Env():  # else GDAL prints its errors too
-            points = np.transpose(rasterio.warp.transform(georeference.crs, "EPSG:4978", east, north, [0] * 3))
-    except (CRSError, CPLE_BaseError):
-        return None
-    if not np.isfinite(points).all():
-        return None
-    width, height = np.linalg.norm(points[1:] - points[0], axis=1).tolist()  # EPSG:4978 is x, y, z in metres
-    return (width, height) if width and height else None
+    return placement.read_georeference(path)[0]

@@ -1,137 +1,138 @@
-"""Rasters that GDAL streams: TIFF, PNG, JPEG 2000, VRT, BMP, WebP and very large JPEG."""
+"""Files that GDAL streams, decoded on other threads a little ahead of the reader."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import rasterio
-from rasterio.enums import ColorInterp, Interleaving, MaskFlags
+from rasterio.enums import Interleaving
+from rasterio.io import DatasetReader
 
-from skysift.core.boxes import Image
 from skysift.core.origin import Origin
 from skysift.core.window import Window
 from skysift.errors import InputError
-from skysift.imagery import gdal
-from skysift.imagery.chunks import CHUNK_PIXELS, ChunkedRaster
-from skysift.imagery.pixels import PATCH, Renderer, choose_bands
-from skysift.imagery.raster import MAX_SIDE, check_whole_size
+from skysift.imagery import gdal_bands, placement
+from skysift.imagery.bands import Colours
+from skysift.imagery.chunks import CHUNK_PIXELS, SMALL_CHUNK, ChunkedRaster
+from skysift.imagery.gdal import File, pixel_bytes
 
-MAX_BLOCK_BYTES = 4 << 30
-CACHE_BYTES = 32 << 20
-VRT_CHUNK, VRT_CACHE_BYTES = (512, 4096), 128 << 20
-"""Tall chunks suit sources in tiles, and the cache holds the rows of sources in strips."""
+MAX_THREADS = 8
+VRT_CHUNK = (512, 4096)
+CACHED_BYTES = {"GTiff": 16 << 20}
+DEFAULT_CACHED_BYTES = 128 << 20
+"""GDAL keeps decoded blocks until its cache, of 5% of the machine's memory, is full, and that size belongs to the whole
+process. Closing a dataset frees its blocks. So a file is opened anew after this much, if it can be entered anywhere."""
 
 
 class GdalRaster(ChunkedRaster):
-    def __init__(self, path: Path, bands: tuple[int, ...] | None) -> None:
-        self._path = path
-        with ExitStack() as resources, gdal.reading(path):
-            file = gdal.File(path, resources)
-            described = file.open(sidecars=True)
-            _check(described, path)
-            # Direct reading of uncompressed pixels is over twice as fast, but in strips it overlooks a truncated file.
-            self._dataset = file.open(sidecars=False, GTIFF_DIRECT_IO=described.block_shapes[0][1] < described.width)
-            origin = Origin(path, described.width, described.height, bands, gdal.georeference_of(described, path))
-            chunk, self._cache_bytes = _layout(self._dataset, file.longest_strip)
-            super().__init__(origin, chunk)
-            chosen = choose_bands(bands or _marked_bands(described), described.count, path)
-            self._planes = {band: file.open(sidecars=False) for band in chosen if _in_scanline_planes(described)}
-            colours, opacity = self._colours(described, chosen), self._opacity(described, chosen)
-            self._renderer = Renderer(origin.width, origin.height, colours, opacity, described.nodata)
-            self._resources = resources.pop_all()
+    def __init__(self, file: File, origin_image: object, bands: tuple[int, ...] | None, max_pixels: int | None) -> None:
+        self._file_to_read, self.resources = file, ExitStack()
+        """What is closed with it."""
+        self._datasets: dict[tuple[int, int], tuple[DatasetReader, int]] = {}  # by thread and band; with bytes read
+        self._decoding: dict[Window, Future[np.ndarray]] = {}
+        try:
+            file.call(self._open, origin_image, bands, max_pixels)
+        except BaseException:
+            self._close_files()
+            raise
+        self._pool = ThreadPoolExecutor(self._threads, "skysift-decode")
 
-    def decode(self, chunk: Window) -> Image:
-        # GDAL's cache would otherwise grow to 5% of the machine's memory, with blocks that are never used again.
-        with gdal.reading(self._path, GDAL_CACHEMAX=self._cache_bytes, **gdal.NO_SIDECARS):
-            return self._renderer.render(chunk)
+    def decode(self, chunk: Window) -> np.ndarray:
+        return (self._decoding.pop(chunk, None) or self._start(chunk)).result()
+
+    def _expect(self, chunks: Iterator[Window]) -> None:
+        started = self._decoding
+        self._decoding = {
+            chunk: started.get(chunk) or self._start(chunk) for chunk in islice(chunks, self._threads + 1)
+        }
 
     def close(self) -> None:
         super().close()
-        self._resources.close()
+        self._pool.shutdown(cancel_futures=True)
+        self._decoding.clear()
+        self._close_files()
 
-    def _colours(self, described: rasterio.DatasetReader, bands: tuple[int, ...]) -> Callable[[Window], np.ndarray]:
-        if len({described.dtypes[band - 1] for band in bands}) > 1:
-            raise InputError(f"the bands of {self._path} are of different types: {', '.join(described.dtypes)}")
-        if len(set(bands)) == 1 and described.colorinterp[bands[0] - 1] == ColorInterp.palette:
-            palette = _palette(described, bands[0])
-            return lambda window: palette.take(self._read_band(bands[0], window), 0, mode="clip")
-        bits = int(described.tags(bands[0], "IMAGE_STRUCTURE").get("NBITS", 8))
-        if bits < 8:
-            levels = np.linspace(0, 255, 2**bits).round().astype(np.uint8)
-            return lambda window: levels.take(self._read_bands(bands, window), mode="clip")
-        return partial(self._read_bands, bands)
+    def _open(self, origin_image: object, bands: tuple[int, ...] | None, max_pixels: int | None) -> None:
+        file = self._file_to_read
+        with file.open(sidecars=True) as dataset:
+            gdal_bands.check(dataset, file.name, max_pixels)
+            georeference, notes = placement.georeference_of(dataset, file.name, file.path)
+            if len(dataset.subdatasets) > 1 and dataset.driver in ("GTiff", "NITF"):
+                notes += (f"{file.name} holds {len(dataset.subdatasets)} images, of which only the first is read",)
+            origin = Origin(origin_image, dataset.width, dataset.height, bands, georeference, notes=notes)
+            super().__init__(origin, *_chunk_shapes(dataset))
+            is_tiff, is_seekable = dataset.driver == "GTiff", file.is_seekable(dataset)
+            self._threads = min(os.cpu_count() or 1, MAX_THREADS) if is_tiff and is_seekable else 1
+            self._cached_bytes = CACHED_BYTES.get(dataset.driver, DEFAULT_CACHED_BYTES) if is_seekable else np.inf
+            self._pixel_bytes = pixel_bytes(dataset)
+            # Each band may be one compressed stream, which starts again whenever its reader turns to another.
+            self._reader_for_each_band = is_tiff and not is_seekable and dataset.interleaving == Interleaving.band
+            # Direct reading of uncompressed pixels is over twice as fast, but in strips it overlooks a truncated file.
+            self._is_direct = dataset.block_shapes[0][1] < dataset.width and not file.options
+            with file.open() as plain:
+                read_mask = self._read_mask if gdal_bands.has_mask(plain) else self._mask_file_reader()
+            self._colours = Colours(gdal_bands.describe(dataset, file.name, self._read_bands, read_mask), bands)
+            self.dtype = self._colours.dtype
 
-    def _opacity(
-        self, described: rasterio.DatasetReader, bands: tuple[int, ...]
-    ) -> Callable[[Window], np.ndarray] | None:
-        if ColorInterp.alpha in described.colorinterp:
-            alpha = described.colorinterp.index(ColorInterp.alpha) + 1
-            return None if alpha in bands else partial(self._read_band, alpha)
-        with gdal.reading(self._path, **gdal.NO_SIDECARS):
-            if self._dataset.mask_flag_enums[0] != [MaskFlags.per_dataset]:
-                return None
-        return lambda window: self._dataset.read_masks(1, window=_ranges(window))
+    def _start(self, window: Window) -> Future[np.ndarray]:
+        return self._pool.submit(self._file_to_read.call, self._colours.read, window)
 
-    def _read_band(self, band: int, window: Window) -> np.ndarray:
-        return self._dataset.read(band, window=_ranges(window))
+    def _read_bands(self, bands: Sequence[int], window: Window) -> np.ndarray:
+        if self._reader_for_each_band:
+            return np.dstack([gdal_bands.read_bands(self._dataset(window, band), [band], window) for band in bands])
+        return gdal_bands.read_bands(self._dataset(window), bands, window)
 
-    def _read_bands(self, bands: tuple[int, ...], window: Window) -> np.ndarray:
-        if self._planes:
-            return np.dstack([self._planes[band].read(band, window=_ranges(window)) for band in bands])
-        values = np.empty((*window.shape, 3), self._dataset.dtypes[bands[0] - 1])
-        self._dataset.read(bands, window=_ranges(window), out=values.transpose(2, 0, 1))
-        return values
+    def _read_mask(self, window: Window) -> np.ndarray:
+        return gdal_bands.read_mask(self._dataset(window), window)
+
+    def _dataset(self, window: Window, band: int = 0) -> DatasetReader:
+        """This thread's, for reading that window."""
+        key = threading.get_ident(), band
+        dataset, cached = self._datasets.get(key, (None, 0))
+        if dataset is not None and cached > self._cached_bytes:
+            dataset.close()
+        if dataset is None or dataset.closed:
+            dataset, cached = self._file_to_read.open(GTIFF_DIRECT_IO=self._is_direct), 0
+        self._datasets[key] = dataset, cached + window.shape[0] * window.shape[1] * self._pixel_bytes
+        return dataset
+
+    def _mask_file_reader(self) -> partial[np.ndarray] | None:
+        """GDAL's mask file is a TIFF beside the image. It is opened here, as that and nothing else."""
+        path = self._file_to_read.path
+        for mask_path in filter(Path.is_file, [Path(f"{path}.msk"), Path(f"{path}.MSK")] if path else []):
+            mask = File.at(mask_path, self.resources)
+            with mask.open() as dataset:
+                if dataset.driver != "GTiff" or dataset.shape != (self.origin.height, self.origin.width):
+                    raise InputError(f"{mask_path} is not a TIFF of the size of {path}, so it cannot be its mask")
+            return partial(_read_mask_file, mask)
+        return None
+
+    def _close_files(self) -> None:
+        for dataset, _ in self._datasets.values():
+            dataset.close()
+        self._datasets.clear()
+        self.resources.close()
 
 
-def _ranges(window: Window) -> tuple[tuple[int, int], tuple[int, int]]:
-    return (window.top, window.bottom), (window.left, window.right)
+def _read_mask_file(mask: File, window: Window) -> np.ndarray:
+    with mask.open() as dataset:
+        return gdal_bands.read_bands(dataset, range(1, dataset.count + 1), window).any(2)
 
 
-def _check(dataset: rasterio.DatasetReader, path: Path) -> None:
-    if max(dataset.shape) > MAX_SIDE:
-        raise InputError(f"{path} is {dataset.width} x {dataset.height} px; the limit is {MAX_SIDE:,} px a side")
-    if not dataset.count or any("complex" in dtype for dtype in dataset.dtypes):
-        raise InputError(f"{path} holds {'complex numbers' if dataset.count else 'no bands'}, not a picture")
-    height, width = dataset.block_shapes[0]
-    check_whole_size(width, height, path, "is stored in very large blocks")
-    if height * width * gdal.pixel_bytes(dataset) > MAX_BLOCK_BYTES:
-        raise InputError(f"{path} is stored in blocks of more than {MAX_BLOCK_BYTES >> 30} GB, which is the limit")
-
-
-def _layout(dataset: rasterio.DatasetReader, longest_strip: int) -> tuple[tuple[int, int], int]:
-    """The (height, width) of a chunk of whole blocks, and the bytes of cache in which no block is decoded twice."""
+def _chunk_shapes(dataset: DatasetReader) -> list[tuple[int, int]]:
+    """The (height, width) of a chunk of whole blocks: for reading all of an image, and for reading parts."""
     if dataset.driver == "VRT":
-        height = min(VRT_CHUNK[0], VRT_CACHE_BYTES // 2 // max(longest_strip, 1) + 1)
-        return (height, VRT_CHUNK[1]), VRT_CACHE_BYTES
-    height, width = dataset.block_shapes[0]
-    in_strips = width >= dataset.width
-    width = min(width * max(CHUNK_PIXELS // (height * width), 1), dataset.width)
-    height *= max(CHUNK_PIXELS // (height * width), 1)
-    # A chunk's bands are read in turn; and the stretch reads several patches from the same strips.
-    rows = max(height, PATCH if in_strips and dataset.dtypes[0] != "uint8" else 0)
-    return (height, width), CACHE_BYTES + rows * width * gdal.pixel_bytes(dataset)
-
-
-def _in_scanline_planes(dataset: rasterio.DatasetReader) -> bool:
-    """Each band may then be one compressed stream, which starts again whenever its reader turns to another."""
-    planar = dataset.driver == "GTiff" and dataset.count > 1 and dataset.interleaving == Interleaving.band
-    return planar and dataset.block_shapes[0][0] == 1
-
-
-def _marked_bands(dataset: rasterio.DatasetReader) -> tuple[int, ...] | None:
-    """Those named red, green and blue. Names go first: GDAL marks any three bands of bytes as RGB by default."""
-    names = [(text or "").strip().lower() for text in dataset.descriptions]
-    for marks in (names, [colour.name for colour in dataset.colorinterp]):
-        if {"red", "green", "blue"} <= set(marks):
-            return tuple(marks.index(colour) + 1 for colour in ("red", "green", "blue"))
-    return None
-
-
-def _palette(dataset: rasterio.DatasetReader, band: int) -> Image:
-    """(entries + 1, 3). Transparent entries are black, and so is the last, for values past the table's end."""
-    colours = np.array([*dataset.colormap(band).values(), (0, 0, 0, 0)], np.uint8)
-    return colours[:, :3] * (colours[:, 3:] > 0)
+        return [VRT_CHUNK, SMALL_CHUNK]
+    shapes = []
+    for pixels in (CHUNK_PIXELS, SMALL_CHUNK[0] * SMALL_CHUNK[1]):
+        height, width = dataset.block_shapes[0]
+        width = min(width * max(pixels // (height * width), 1), dataset.width)
+        shapes.append((height * max(pixels // (height * width), 1), width))
+    return shapes

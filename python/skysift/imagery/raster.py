@@ -1,4 +1,4 @@
-"""An image that is read a window at a time, as 8-bit RGB."""
+"""An image that is read a window at a time."""
 
 from __future__ import annotations
 
@@ -18,13 +18,19 @@ MAX_WHOLE_PIXELS = 1 << 29
 
 
 class Raster(ABC):
-    """For one thread. Any order of reading works, and top to bottom is fastest."""
+    """Red, green and blue, all 0 where there is no data. For one thread; reading from the top down is fastest."""
 
     origin: Origin
+    dtype: np.dtype = np.dtype(np.uint8)
+    """Before the stretch, it may be uint16 or float32 too."""
 
     @abstractmethod
-    def read(self, window: Window) -> Image:
-        """The pixels of a window that lies inside the image. The caller does not write to them."""
+    def read(self, window: Window) -> np.ndarray:
+        """(H, W, 3) of a window that lies inside the image. The caller does not write to them."""
+
+    def peek(self, window: Window) -> np.ndarray:
+        """As `read`, for a small sample: nothing around it is decoded or kept if that can be helped."""
+        return self.read(window)
 
     def rows(self, top: int, bottom: int) -> Image:
         """(bottom - top, width, 3)."""
@@ -32,7 +38,7 @@ class Raster(ABC):
         return self.read(Window(0, top, self.origin.width, bottom))
 
     def read_ahead(self, bottom: float) -> None:  # noqa: B027
-        """Decode down to about that row now. A little after each tile spares the network a long wait at each row."""
+        """Decodes down to about that row now."""
 
     def release(self, top: float, reader: object = None) -> None:  # noqa: B027
         """That reader is done with the rows above `top`. They are dropped once all readers are."""
@@ -44,16 +50,6 @@ class Raster(ABC):
         pass
 
 
-class ArrayRaster(Raster):
-    """H x W x 3 bytes that are already in memory."""
-
-    def __init__(self, pixels: Image, origin: Origin) -> None:
-        self.origin, self._pixels = origin, pixels
-
-    def read(self, window: Window) -> Image:
-        return self._pixels[window.slices]
-
-
 def check_whole_size(width: int, height: int, name: object, reason: str) -> None:
     if width * height > MAX_WHOLE_PIXELS:
         raise InputError(
@@ -62,7 +58,7 @@ def check_whole_size(width: int, height: int, name: object, reason: str) -> None
         )
 
 
-def read_part(raster: Raster, window: Window) -> Image:
+def read_part(raster: Raster, window: Window) -> np.ndarray:
     """As much of a window as lies in the image."""
     return raster.read(window.within(raster.origin.width, raster.origin.height))
 

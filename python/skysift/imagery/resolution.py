@@ -27,9 +27,9 @@ def pixel_sides(origin: Origin) -> tuple[float, float] | None:
     """The width and height of the middle pixel in true metres: map units can be degrees, feet or stretched."""
     if origin.georeference is None:
         return None
-    from skysift.imagery.gdal import ground_sides  # GDAL is slow to load
-
-    return ground_sides(origin.georeference, origin.width / 2, origin.height / 2)
+    if origin.gsd and not hasattr(origin.georeference, "transform"):
+        return origin.gsd, origin.gsd
+    return origin.georeference.pixel_sides(origin.width / 2, origin.height / 2)
 
 
 def ground_resolution(sides: tuple[float, float] | None) -> float | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -11,9 +12,13 @@ from typing import Any
 from skysift.core.boxes import Floats, Image
 from skysift.core.window import Window
 from skysift.errors import InputError, OptionError
-from skysift.imagery.images import open_raster
+from skysift.imagery.arrays import affine_georeference
+from skysift.imagery.drone import HEIGHT_RANGE, locate
+from skysift.imagery.exif import upright
 from skysift.imagery.raster import Raster, read_part
 from skysift.imagery.resampling import ResampledRaster, zoom_windows
+from skysift.imagery.sources import open_source
+from skysift.imagery.stretch import StretchedRaster
 from skysift.imagery.zoom import MAX_ASPECT, MIN_ZOOM, Zoom, scale_boxes, zoom_into_range
 
 Source = Any
@@ -30,7 +35,7 @@ def open_scene(
     transform: Sequence[float] | None = None,
     crs: Any = None,
     height: float | None = None,
-    elevation: Source | None = None,
+    elevation: str | os.PathLike[str] | None = None,
     max_pixels: int | None = None,
 ) -> Scene:
     """Opens an image by reading its header.
@@ -41,7 +46,7 @@ def open_scene(
         gsd: metres a pixel, in place of what the georeference implies.
         transform, crs: a georeference, as rasterio gives them, in place of the source's own.
         height: for a drone photo, metres above the ground, in place of the height above take-off in its tags.
-        elevation: for a drone photo, a raster of the ground's heights in metres.
+        elevation: for a drone photo, the path of a raster of the ground's heights in metres.
         max_pixels: a larger image is refused.
 
     Returns:
@@ -53,11 +58,25 @@ def open_scene(
     """
     if gsd is not None and not 0 < gsd < math.inf:
         raise OptionError(f"gsd must be a number of metres above 0, not {gsd}")
-    raster = open_raster(source, bands)
-    if max_pixels is not None and raster.origin.width * raster.origin.height > max_pixels:
+    if height is not None and not HEIGHT_RANGE[0] <= height <= HEIGHT_RANGE[1]:
+        raise OptionError(f"height must be from {HEIGHT_RANGE[0]} to {HEIGHT_RANGE[1]:,} metres, not {height}")
+    if (transform is None) != (crs is None):
+        raise OptionError("transform and crs go together: give both or neither")
+    raster, name, header = open_source(source, None if bands is None else tuple(bands), max_pixels)
+    try:
+        origin = raster.origin
+        if max_pixels is not None and origin.width * origin.height > max_pixels:
+            raise InputError(f"{name} is {origin.width} x {origin.height} px; the limit is {max_pixels:,} px")
+        if transform is not None:
+            raster.origin = replace(origin, georeference=affine_georeference(transform, crs), notes=())
+        elif origin.georeference is None:  # one would count stored pixels, so an image that has one is never turned
+            raster = upright(raster, header.orientation, name)
+            if header.xmp or height is not None:
+                raster.origin = locate(raster.origin, header, name, height, elevation)
+        return Scene(StretchedRaster(raster), gsd)
+    except BaseException:
         raster.close()
-        raise InputError(f"the image is {raster.origin.width} x {raster.origin.height} px; the limit is {max_pixels:,}")
-    return Scene(raster, gsd)
+        raise
 
 
 def read_image(source: Source, bands: Sequence[int] | None = None) -> Image:
@@ -68,9 +87,8 @@ def read_image(source: Source, bands: Sequence[int] | None = None) -> Image:
 
 def image_size(source: Source) -> tuple[int, int]:
     """Width and height once it is upright, from the header alone. Raises what `open_scene` does."""
-    raster = open_raster(source)
-    raster.close()
-    return raster.origin.width, raster.origin.height
+    with open_scene(source, gsd=1) as scene:  # which spares working it out
+        return scene.width, scene.height
 
 
 class Scene:
@@ -80,6 +98,7 @@ class Scene:
         self.raster = raster
         """The image's own pixels, as 8-bit RGB."""
         self.width, self.height = raster.origin.width, raster.origin.height
+        gsd = gsd or raster.origin.gsd
         sides = (gsd, gsd) if gsd else None
         if sides is None and raster.origin.georeference:
             sides = raster.origin.georeference.pixel_sides(self.width / 2, self.height / 2)

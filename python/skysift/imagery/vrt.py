@@ -19,16 +19,7 @@ from skysift.imagery import signatures
 
 MAX_DEPTH = 8
 _SOURCES = {"SourceFilename", "SourceDataset"}
-_DROPPED = {
-    "Metadata",
-    "Histograms",
-    "GDALRasterAttributeTable",
-    "CategoryNames",
-    "Overview",
-    "OverviewList",
-    "GCPList",
-}
-_DROPPED |= {"OpenOptions"}
+_DROPPED = {"Histograms", "GDALRasterAttributeTable", "CategoryNames", "Overview", "OverviewList", "OpenOptions"}
 _KNOWN_NAMES = """
     VRTDataset rasterXSize rasterYSize subClass SRS dataAxisToSRSAxisMapping coordinateEpoch GeoTransform
     VRTRasterBand dataType band blockXSize blockYSize Description UnitType Offset Scale NoDataValue HideNoDataValue
@@ -40,6 +31,7 @@ _KNOWN_NAMES = """
     MaxError BaseTransformer GenImgProjTransformer SrcGeoTransform SrcInvGeoTransform DstGeoTransform
     DstInvGeoTransform ReprojectTransformer ReprojectionTransformer SourceSRS TargetSRS Options key BandList
     BandMapping src dst SrcNoDataReal SrcNoDataImag DstNoDataReal DstNoDataImag SrcAlphaBand DstAlphaBand Cutline
+    GCPList Projection GCP Id Info Pixel Line X Y Z GCPZ Metadata domain MDI
 """
 _KNOWN = set(_KNOWN_NAMES.lower().split())
 """Elements and attributes alike, in any case: GDAL does not tell them apart."""
@@ -85,7 +77,7 @@ def _parse(path: Path) -> ElementTree.Element:
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
     for element in root.iter():
-        element[:] = [child for child in element if child.tag not in _DROPPED]
+        element[:] = [child for child in element if not _is_dropped(child)]
         names = [*element.attrib] if element.tag in _SOURCES else [element.tag, *element.attrib]
         for name in names:
             if name.lower() not in _KNOWN or name.lower() in ("sourcefilename", "sourcedataset"):
@@ -98,6 +90,11 @@ def _parse(path: Path) -> ElementTree.Element:
             if "://" in text or text.strip().startswith("/vsi"):
                 raise InputError(f"{path} refers to {text.strip()[:200]!r}: skysift reads only local files")
     return root
+
+
+def _is_dropped(element: ElementTree.Element) -> bool:
+    """Metadata can name files too. Of it, only a satellite's camera model is needed."""
+    return element.tag in _DROPPED or (element.tag.lower() == "metadata" and element.attrib != {"domain": "RPC"})
 
 
 def _named(element: ElementTree.Element, vrt: Path) -> Path:
