@@ -1,6 +1,7 @@
 import json
 import threading
 import zipfile
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
@@ -9,6 +10,8 @@ import pyproj
 import pytest
 import shapely
 import shapely.geometry
+from hypothesis import given
+from hypothesis import strategies as st
 
 from skysift.analysis.zones import Zones
 from skysift.core.georeference import AffineGeoreference
@@ -86,6 +89,19 @@ def test_an_object_belongs_to_each_zone_that_holds_it(tmp_path):
     assert placed.labels(points).tolist() == ["n; s", "n", "", "3", "3", "n"]
     assert placed.counts(points, "abbbbb") == {("n", "a"): 1, ("s", "a"): 1, ("n", "b"): 2, ("3", "b"): 2}
     assert placed.labels(np.empty((0, 2))).tolist() == []
+
+
+def test_a_zones_number_is_not_taken_for_anothers_name(tmp_path):
+    assert Zones.read(geojson(tmp_path / "a.json", [NORTH, STAFF], [None, 1])).names == ("1 (unnamed)", "1")
+
+
+@given(shape=st.recursive(st.integers(-5, 5) | st.floats() | st.none() | st.text(max_size=1), st.lists, max_leaves=12))
+def test_any_coordinates_are_read_or_refused(tmp_path_factory, shape):
+    path = tmp_path_factory.getbasetemp() / "fuzzed.geojson"
+    for ring in (shape, [[0, 0], [9, 0], shape, [0, 9]]):
+        path.write_text(json.dumps({"type": "Polygon", "coordinates": [ring]}))
+        with suppress(InputError):
+            assert Zones.read(path).on(image(None)).shapes[0].is_valid
 
 
 def test_pixel_zones_drawn_in_a_gis_have_negative_y(tmp_path):

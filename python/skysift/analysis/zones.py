@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyproj
@@ -93,20 +94,15 @@ class Zones:
             InputError: The file cannot be read, or has no geometry of that kind.
         """
         path, dimension = Path(path), 1 if lines else 2
-        parts: dict[str, list[shapely.Geometry]] = defaultdict(list)
-        crs, number = None, 0
-        for layer in read_layers(path):
-            for name, shape in zip(_names(layer), layer.shapes, strict=True):
-                if not np.isfinite(shapely.get_coordinates(shape)).all():
-                    raise InputError(f"{path} has a coordinate that is not a number")
-                if not (pieces := _pieces(shape, dimension)):
-                    continue
-                crs, number = layer.crs if number == 0 else crs, number + 1
-                if layer.crs != crs:
-                    raise InputError(f"the layers of {path} are in different coordinate systems: save them in one")
-                parts[name or str(number)] += pieces
-        if not parts:
+        features = [feature for layer in read_layers(path) for feature in _features(layer, dimension, path)]
+        if not features:
             raise InputError(f"{path} has no {'lines' if lines else 'polygons'}")
+        crs, taken = features[0][2], {name for name, _, _ in features}
+        parts: dict[str, list[shapely.Geometry]] = defaultdict(list)
+        for number, (name, pieces, own_crs) in enumerate(features, 1):
+            if own_crs is not crs and own_crs != crs:
+                raise InputError(f"the layers of {path} are in different coordinate systems: save them in one")
+            parts[name or str(number) + " (unnamed)" * (str(number) in taken)] += pieces
         return cls(path, tuple(parts), np.array([_joined(pieces) for pieces in parts.values()], object), crs)
 
     def on(self, origin: Origin) -> PixelZones:
@@ -191,9 +187,14 @@ def rings_in(shape: shapely.Geometry, window: Window) -> list[Floats]:
     return [shapely.get_coordinates(ring) for polygon in polygons for ring in shapely.get_rings(polygon)]
 
 
-def _names(layer: Layer) -> list[str]:
-    values = next((column for key, column in layer.fields.items() if key.lower() == "name"), [None] * len(layer.shapes))
-    return ["" if value is None else str(value).strip() for value in values]
+def _features(layer: Layer, dimension: int, path: Path) -> Iterator[tuple[str, list[shapely.Geometry], Any]]:
+    """The name, pieces and CRS of each feature that has lines (dimension 1) or polygons (2)."""
+    if not np.isfinite(shapely.get_coordinates(layer.shapes)).all():
+        raise InputError(f"{path} has a coordinate that is not a number")
+    names = next((column for key, column in layer.fields.items() if key.lower() == "name"), [None] * len(layer.shapes))
+    for name, shape in zip(names, layer.shapes, strict=True):
+        if pieces := _pieces(shape, dimension):
+            yield "" if name is None else str(name).strip().encode(errors="replace").decode(), pieces, layer.crs
 
 
 def _pieces(shape: shapely.Geometry | None, dimension: int) -> list[shapely.Geometry]:

@@ -1,1 +1,1 @@
-"""The HTTP service. Its modules need the [serve] extra."""
+"""Detection as an HTTP service."""
