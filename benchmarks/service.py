@@ -78,8 +78,14 @@ def main() -> None:
 
     bodies = [path.read_bytes() for path in list_images(options.folder)[: options.images]]
     with Detector(options.model, "cpu") as detector, serving(options.model) as (port, pid):
-        good = [Case(body, 200, found.__geo_interface__) for body, found in zip(bodies, detector.stream(bodies), strict=True)]
-        contenders = {"stream": lambda: list(detector.stream(bodies)), "service": lambda: send(port, good, options.clients)}
+        good = [
+            Case(body, 200, found.__geo_interface__)
+            for body, found in zip(bodies, detector.stream(bodies), strict=True)
+        ]
+        contenders = {
+            "stream": lambda: list(detector.stream(bodies)),
+            "service": lambda: send(port, good, options.clients),
+        }
         seconds = time_side_by_side(contenders, options.rounds)
 
         bad = [Case(b"", 400), Case(b"not an image", 400), Case(bodies[0][: len(bodies[0]) // 2], 400)]
@@ -93,7 +99,9 @@ def main() -> None:
     results = {"machine": machine(), "model": options.model, "images": len(bodies), "clients": options.clients}
     results["images_a_second"] = {name: round(len(bodies) / taken["median"], 1) for name, taken in seconds.items()}
     results["share_of_stream"] = round(seconds["stream"]["median"] / seconds["service"]["median"], 3)
-    record(results | {"requests": len(cases), "wrong_answers": wrong, "megabytes_at_each_tenth": memory}, options.output)
+    record(
+        results | {"requests": len(cases), "wrong_answers": wrong, "megabytes_at_each_tenth": memory}, options.output
+    )
 
 
 if __name__ == "__main__":

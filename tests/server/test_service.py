@@ -18,6 +18,7 @@ import rasterio
 import uvicorn
 from PIL import Image
 from playwright.sync_api import expect
+from tests.browser import browser, page  # noqa: F401
 
 from skysift import Detector, Options
 from skysift.errors import BackendError, InputError, OptionError
@@ -26,7 +27,6 @@ from skysift.server.app import create_app
 from skysift.server.batching import Batcher
 from skysift.server.limits import Limits
 from skysift.server.listening import listen, url_of
-from tests.browser import browser, page  # noqa: F401
 
 LIMITS = Limits(body_bytes=2_000_000, pixels=1_000_000, requests=8)
 DEFAULTS = Options(score=0.2, zoom=1)
@@ -136,9 +136,13 @@ def test_other_hosts_and_origins_are_refused(client):
     def status(**headers):
         return client.get("/health", headers=headers).status_code
 
-    assert [status(host=name) for name in ("localhost:1", "[::1]:1", "site.test", "192.0.2.1", "[")] == [200] * 2 + [403] * 3
+    assert [status(host=name) for name in ("localhost:1", "[::1]:1", "site.test", "192.0.2.1", "[")] == [200] * 2 + [
+        403
+    ] * 3
     own = str(client.base_url)
-    assert [status(origin=origin) for origin in (own, "http://127.0.0.1:1", "http://site.test", "null")] == [200] + [403] * 3
+    assert [status(origin=origin) for origin in (own, "http://127.0.0.1:1", "http://site.test", "null")] == [200] + [
+        403
+    ] * 3
 
 
 def test_a_service_for_other_machines_needs_a_token():
@@ -150,7 +154,11 @@ def test_a_service_for_other_machines_needs_a_token():
     def status(path, host, authorization=""):
         return getattr(access.refusal(path, {"host": host, "authorization": authorization}), "status_code", 200)
 
-    assert [status("/detect", "192.0.2.1:80", given) for given in ("Bearer sesame", "Bearer sesamé", "")] == [200, 401, 401]
+    assert [status("/detect", "192.0.2.1:80", given) for given in ("Bearer sesame", "Bearer sesamé", "")] == [
+        200,
+        401,
+        401,
+    ]
     assert [status("/health", "GPU.test"), status("/detect", "site.test", "Bearer sesame")] == [200, 403]
 
 

@@ -8,13 +8,14 @@ from typing import Annotated
 import typer
 
 from skysift import __version__
-from skysift.cli import bench, build, data, demo, detect, doctor, evaluate, export, train
+from skysift.cli import bench, build, data, demo, detect, doctor, evaluate, export, serve, train
 from skysift.errors import OptionError, SkysiftError
 
 app = typer.Typer(
     help="Find vehicles, ships and planes in overhead imagery.", add_completion=False, pretty_exceptions_enable=False
 )
 app.command("detect")(detect.detect)
+app.command("serve")(serve.serve)
 app.command("demo")(demo.demo)
 app.command("train")(train.train)
 app.command("export")(export.export)

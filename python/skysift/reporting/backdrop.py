@@ -47,6 +47,12 @@ class Backdrop:
         return cls(found.origin, found.corners, found.zones and found.zones.on(found.origin))
 
     @property
+    def boxes(self) -> Floats:
+        """(N, 5) the corners as boxes, to within the skew of a mosaic."""
+        along, across = (self.corners[:, [1, 3]] - self.corners[:, :1]).transpose(1, 2, 0)
+        return np.column_stack([self.corners.mean(1), np.hypot(*along), np.hypot(*across), np.arctan2(*along[::-1])])
+
+    @property
     def window(self) -> Window:
         """The part to show."""
         whole = Window(0, 0, self.origin.width, self.origin.height)

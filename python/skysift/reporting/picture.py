@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import cv2
 import numpy as np
 
-from skysift.core.boxes import Floats, Image, Integers, from_corners, to_corners
+from skysift.core.boxes import Floats, Image, Integers, to_corners
 from skysift.core.detections import Detections
 from skysift.reporting.backdrop import MAX_SIDE, Backdrop, read_windows, shrunk
 from skysift.reporting.colours import Colour, class_colour
@@ -87,8 +87,9 @@ def _counts(found: Detections, colours: Sequence[Colour]) -> dict[str, Colour]:
 def _draw(backdrop: Backdrop, class_ids: Integers, colours: Sequence[Colour], shrink: int) -> Image:
     (canvas,) = read_windows(backdrop.origin, [backdrop.window], shrink)
     offset, scale = shrunk(backdrop.window, shrink)[:2], max(1.0, max(canvas.shape) / _PLAIN_SIDE)
-    placed = np.isfinite(backdrop.corners).all((1, 2))
-    _draw_boxes(canvas, backdrop.corners[placed] / shrink - offset, class_ids[placed], colours, max(2, round(scale)))
+    boxes = backdrop.boxes / (shrink, shrink, shrink, shrink, 1) - (*offset, 0, 0, 0)
+    placed = np.isfinite(boxes).all(1)
+    _draw_boxes(canvas, boxes[placed], class_ids[placed], colours, max(2, round(scale)))
     for name, rings in backdrop.zones.outlines(backdrop.window).items() if backdrop.zones else ():
         rings = [ring / shrink - offset for ring in rings]
         draw_lines(canvas, rings, _PAPER, round(4 * scale))
@@ -101,8 +102,7 @@ def _draw(backdrop: Backdrop, class_ids: Integers, colours: Sequence[Colour], sh
     return canvas
 
 
-def _draw_boxes(canvas: Image, corners: Floats, class_ids: Integers, colours: Sequence[Colour], boldest: int) -> None:
-    boxes = from_corners(corners)
+def _draw_boxes(canvas: Image, boxes: Floats, class_ids: Integers, colours: Sequence[Colour], boldest: int) -> None:
     boxes[:, 2:4] = boxes[:, 2:4].clip(MIN_BOX_SIDE)
     for class_id in np.unique(class_ids):
         chosen = boxes[class_ids == class_id]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from skysift.core.boxes import Image, from_corners
+from skysift.core.boxes import Image
 from skysift.core.window import Window
 from skysift.reporting.backdrop import Backdrop, read_windows, shrunk
 
@@ -52,7 +52,7 @@ def _whole_levels(backdrop: Backdrop, shrink: int) -> Iterator[Tile]:
 
 
 def _details(backdrop: Backdrop, whole_shrink: int) -> Iterator[Tile]:
-    boxes = from_corners(backdrop.corners[np.isfinite(backdrop.corners).all((1, 2))] if whole_shrink > 1 else [])
+    boxes = backdrop.boxes[np.isfinite(backdrop.corners).all((1, 2))]
     if not len(boxes) or (shrink := max(1, int(np.median(boxes[:, 2:4].min(1)) / _CLEAR_SIDE))) >= whole_shrink:
         return
     side, last = TILE * shrink, (backdrop.origin.width - 1, backdrop.origin.height - 1)

@@ -1,6 +1,6 @@
-// Draws the boxes. A canvas strokes only a few thousand in one frame's time, so a crowd is plotted pixel by pixel.
+// Draws the boxes. A canvas strokes only about a thousand in one frame's time, so a crowd is plotted pixel by pixel.
 
-const MAX_STROKED = 2500;
+const MAX_STROKED = 1200;
 const DOT_SIZE = 4; // screen pixels across a box below which it is drawn as a dot
 const MAX_PLOTTED_SIZE = 96; // screen pixels across a box above which it is always stroked
 
