@@ -86,7 +86,7 @@ def test_a_closed_detector_says_so(scene):
         detector.detect(scene)
 
 
-@pytest.mark.parametrize("array", [np.zeros((8, 8, 3), complex), np.zeros((3, 8, 8), np.uint8), np.zeros((0, 8, 3))])
+@pytest.mark.parametrize("array", [np.zeros((8, 8, 3), complex), np.zeros((8, 8, 8), np.uint8), np.zeros((0, 8, 3))])
 def test_an_array_that_is_no_picture_is_refused(detector, array):
     with pytest.raises(SkysiftError, match="must be numbers of shape"):
         detector.detect(array)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,6 +14,7 @@ import numpy as np
 from rasterio.enums import Interleaving
 from rasterio.io import DatasetReader
 
+from skysift.core.cores import usable_cores
 from skysift.core.origin import Origin
 from skysift.core.window import Window
 from skysift.errors import InputError
@@ -69,7 +69,7 @@ class GdalRaster(ChunkedRaster):
             origin = Origin(origin_image, dataset.width, dataset.height, bands, georeference, notes=notes)
             super().__init__(origin, *_chunk_shapes(dataset))
             is_tiff, is_seekable = dataset.driver == "GTiff", file.is_seekable(dataset)
-            self._threads = min(os.cpu_count() or 1, MAX_THREADS) if is_tiff and is_seekable else 1
+            self._threads = min(usable_cores(), MAX_THREADS) if is_tiff and is_seekable else 1
             self._cached_bytes = CACHED_BYTES.get(dataset.driver, DEFAULT_CACHED_BYTES) if is_seekable else np.inf
             self._pixel_bytes = pixel_bytes(dataset)
             # Each band may be one compressed stream, which starts again whenever its reader turns to another.
