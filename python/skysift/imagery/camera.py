@@ -7,8 +7,8 @@ from the point beneath the camera.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -62,17 +62,18 @@ class Lens:
 
 @dataclass(frozen=True, eq=False)
 class Terrain:
-    """The ground's heights on a square grid that is centred beneath a camera."""
+    """The ground's heights on a square grid around a camera."""
 
     heights: Floats
     """(north, east), in metres. NaN where they are unknown."""
     reach: float
     """Metres from the middle to each side."""
+    middle: tuple[float, ...] = (0, 0)
 
     def at(self, points: Floats) -> Floats:
         """The heights at (..., 2) east and north, blended between the four nearest. NaN beyond the grid."""
         last = len(self.heights) - 1
-        places = (points / self.reach + 1) / 2 * last
+        places = ((points - self.middle) / self.reach + 1) / 2 * last
         inside = ((places >= 0) & (places <= last)).all(-1)
         corners = np.minimum(np.where(inside[..., None], places, 0).astype(int), last - 1)
         (column, row), (across, up) = np.moveaxis(corners, -1, 0), np.moveaxis(places - corners, -1, 0)
@@ -103,6 +104,22 @@ class Camera(Georeference):
     def on_earth(self) -> bool:
         return True
 
+    @cached_property
+    def viewing_distance(self) -> float:
+        """Metres to the ground in the middle of the picture; NaN if there is none there."""
+        middle = self.to_ground(self.lens.pixels(np.array([[0.0, 0.0, 1.0]])))[0]
+        return float(np.linalg.norm(middle - (0, 0, self.altitude)))
+
+    def moved(self, shift: Floats, turn: Floats) -> Camera:
+        """Shifted by metres east, north and up, and turned by a 3 x 3 matrix in the ground's axes."""
+        longitude, latitude = self.offsets_to_degrees(shift[None, :2])[0].tolist()
+        terrain = self.terrain and replace(self.terrain, middle=tuple(self.terrain.middle - shift[:2]))
+        return Camera(longitude, latitude, self.altitude + float(shift[2]), turn @ self.rotation, self.lens, terrain)
+
+    def rays(self, pixels: Floats) -> Floats:
+        """(N, 2) pixels to (N, 3) directions in the ground's axes."""
+        return self.lens.rays(pixels) @ self.rotation.T
+
     def to_map(self, pixels: Floats) -> Floats:
         return self.offsets_to_degrees(self.to_ground(np.reshape(pixels, (-1, 2)))[:, :2]).reshape(np.shape(pixels))
 
@@ -116,7 +133,7 @@ class Camera(Georeference):
 
     def to_ground(self, pixels: Floats) -> Floats:
         """(N, 2) pixels to (N, 3) east, north and height, where their rays first meet the ground."""
-        rays = self.lens.rays(pixels) @ self.rotation.T
+        rays = self.rays(pixels)
         rays[~(-rays[:, 2] >= _MIN_DESCENT * np.linalg.norm(rays, axis=1))] = np.nan
         rays /= -rays[:, 2:]  # each now descends one metre
         drops = self._drops_to(self.terrain, rays) if self.terrain else np.full(len(rays), self.altitude)

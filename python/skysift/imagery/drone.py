@@ -62,14 +62,13 @@ def locate(
         camera, problem = _over_terrain(camera, Path(elevation), altitude, corners)
         if problem:
             return unplaced(problem)
-    middle = camera.to_ground(np.array([[origin.width, origin.height]]) / 2)[0]
-    if np.isnan(middle).any():
+    if math.isnan(camera.viewing_distance):
         beyond = ", or beyond the elevation raster" if camera.terrain else ""
         return unplaced(
             f"its tags say that the camera looks less than {MIN_DEPRESSION} degrees below the horizon{beyond}"
         )
     # Across the line of sight. Along it a tilted view shortens the ground, but hardly what stands on it.
-    gsd = float(np.linalg.norm(middle - (0, 0, camera.altitude))) / lens.focal_length
+    gsd = camera.viewing_distance / lens.focal_length
     if any(lacking.values()):
         return unplaced(reason, gsd)
     notes = origin.notes
