@@ -112,6 +112,34 @@ class Detector:
         options = replace(options or Options(), **changes, **({} if score is None else {"score": score}))
         return _raising(self.attempt(images, options, progress, is_live=not isinstance(images, Collection)))
 
+    def track(
+        self,
+        video: Iterable[Source] | str | os.PathLike[str],
+        score: float | None = None,
+        *,
+        fps: float | None = None,
+        options: Options | None = None,
+        **changes: Any,
+    ) -> Iterator[Detections]:
+        """Follows each object through a video, with the camera's own motion taken out.
+
+        Args:
+            video: A video file, or its frames: images, or `skysift.imagery.video.Frame`s with their times. An iterator
+                is a live source, and each of its results is given before the next frame is asked for.
+            score: The score that a box needs to start a track. Weaker boxes may continue one.
+            fps: Frames filmed each second. It times plain images, and overrides a video's timestamps.
+
+        Yields:
+            For each frame, its objects, with `track_ids` and the columns `time_s`, `speed_kmh`, `heading`, `ground_x`
+            and `ground_y`. `gsd` and `zones` are those of the first frame, and zones do not limit the search.
+
+        The other arguments and the errors are those of `detect`.
+        """
+        from skysift.pipeline.tracking import track_objects  # OpenCV and shapely are slow to load
+
+        options = replace(options or Options(), **changes, **({} if score is None else {"score": score}))
+        return track_objects(self.stream, self.manifest, video, options, fps)
+
     def attempt(
         self,
         images: Iterable[Source],

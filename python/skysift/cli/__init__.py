@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from skysift import __version__
-from skysift.cli import bench, build, data, demo, detect, doctor, evaluate, export, serve, train
+from skysift.cli import bench, build, data, demo, detect, doctor, evaluate, export, serve, track, train
 from skysift.errors import OptionError, SkysiftError
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 app.command("detect")(detect.detect)
 app.command("serve")(serve.serve)
+app.command("track")(track.track)
 app.command("demo")(demo.demo)
 app.command("train")(train.train)
 app.command("export")(export.export)

@@ -52,11 +52,15 @@ def to_frame(found: Detections, legend: Mapping[str, Colour] | None = None) -> I
     """The image at its own size, with a legend over its top left corner: by default, the counts by class."""
     colours = _colours(found)
     frame = _draw(Backdrop.of(found), found.class_ids, colours, 1)
+    draw_legend(frame, _counts(found, colours) if legend is None else legend)
+    return frame
+
+
+def draw_legend(frame: Image, entries: Mapping[str, Colour]) -> None:
+    """Draw coloured texts over the top left corner of a frame."""
     height, width = frame.shape[:2]
-    entries = _counts(found, colours) if legend is None else legend
     strip = _legend(entries, width, max(0.75, width / _PLAIN_SIDE))[: height // 4, :width]
     frame[: len(strip), : strip.shape[1]] = strip
-    return frame
 
 
 def draw_lines(canvas: Image, lines: Sequence[Floats], colour: Colour, thickness: int, closed: bool = False) -> None:

@@ -1,0 +1,1 @@
+"""From boxes in frames to tracks and counts: camera motion, matching, smoothing, counting."""

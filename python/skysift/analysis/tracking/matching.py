@@ -1,0 +1,106 @@
+"""Pairing tracks with a frame's boxes, by motion, oriented overlap, shape and colour."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import lap
+import numpy as np
+import shapely
+
+from skysift import ops
+from skysift.analysis.tracking import kalman
+from skysift.analysis.tracking.observations import Observations
+from skysift.core.boxes import Floats, Integers, to_corners
+
+GATE = 4.0
+"""A box further from a track's predicted centre than this many standard deviations must overlap it to be its own."""
+GATE_IOU = 0.4
+MAX_SIZE_RATIO = 2.5
+SIZE_NOISE = 0.15
+"""As a share of the size."""
+ANGLE_NOISE = 0.3
+"""In radians."""
+COLOUR_NOISE = 25.0
+"""In grey levels."""
+# Costs are twice the negative log-likelihood. Each cue's is capped, so that none can part a track from its box alone.
+MAX_CUE_COST = 6.0
+OVERLAP_COST = 2.0
+CLASS_COST = 2.0
+MAX_COST = 30.0
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The tracks and boxes that could belong together. Each array has a row for each pair."""
+
+    tracks: Integers
+    boxes: Integers
+    costs: Floats
+    innovations: Floats
+    """(N, 2) from the predicted centre to the one that the box implies."""
+    precisions: Floats
+    """(N, 2, 2) the inverse covariance of that."""
+    visible: Floats
+    """The box's extent along the track, as a share of the track's length."""
+
+
+def find_pairs(tracks: np.ndarray, observations: Observations) -> Pairs:
+    """Compares each track, a row of `tracker.TRACK`, with the boxes near it."""
+    boxes, class_ids, colours = observations.boxes, observations.class_ids, observations.colours
+    covariance = tracks["covariance"][:, :2, :2]
+    reach = GATE * np.sqrt(covariance[:, 0, 0] + covariance[:, 1, 1]) + tracks["box"][:, 2] / 2
+    x, y = tracks["box"][:, :2].T
+    near = shapely.box(x - reach, y - reach, x + reach, y + reach)
+    rows, columns = shapely.STRtree(shapely.points(boxes[:, :2])).query(near)
+    predicted, seen = tracks["box"][rows], boxes[columns]
+
+    turn = seen[:, 4] - predicted[:, 4]
+    length = np.hypot(seen[:, 2] * np.cos(turn), seen[:, 3] * np.sin(turn))
+    width = np.hypot(seen[:, 2] * np.sin(turn), seen[:, 3] * np.cos(turn))
+    # Where a bridge or the frame's edge hides one end, the box's centre is off by half of what is missing.
+    play = np.maximum(predicted[:, 2] * (1 - SIZE_NOISE) - length, 0) / 2
+    axes, offsets = kalman.directions(predicted), seen[:, :2] - predicted[:, :2]
+    innovations = offsets - axes * np.clip((offsets * axes).sum(1), -play, play)[:, None]
+    noise = kalman.position_noise(predicted)
+    spread = covariance[rows] + kalman.ellipses(predicted, noise + np.abs(predicted[:, 2] - length) / 2, noise)
+    precisions = np.linalg.inv(spread)
+    distances = np.einsum("ni,nij,nj->n", innovations, precisions, innovations)
+
+    overlaps, size_change = _ious(predicted, seen), np.log(width / predicted[:, 3])
+    elongation = 1 - np.maximum(predicted[:, 3] / predicted[:, 2], seen[:, 3] / seen[:, 2])
+    cues = [
+        size_change / SIZE_NOISE,
+        np.log(length / predicted[:, 2]) / (2 * SIZE_NOISE),
+        2 * elongation * np.sin(turn) / ANGLE_NOISE,
+        np.abs(colours[columns] - tracks["colour"][rows]).mean(1) / COLOUR_NOISE,
+    ]
+    costs = np.minimum(distances, GATE**2) + np.log(np.linalg.det(spread) / noise**4)
+    costs += np.minimum(np.square(cues), MAX_CUE_COST).sum(0) + OVERLAP_COST * (1 - overlaps)
+    costs += CLASS_COST * (class_ids[columns] != tracks["class_id"][rows])
+    kept = ((distances < GATE**2) | (overlaps > GATE_IOU)) & (np.abs(size_change) < np.log(MAX_SIZE_RATIO))
+    arrays = rows, columns, costs, innovations, precisions, length / predicted[:, 2]
+    return Pairs(*(array[kept & (costs < MAX_COST)] for array in arrays))
+
+
+def assign(pairs: Pairs, allowed: np.ndarray) -> Integers:
+    """The indexes of the cheapest set of `allowed` pairs in which no track or box comes twice."""
+    indexes = np.flatnonzero(allowed)
+    tracks, boxes = pairs.tracks[indexes], pairs.boxes[indexes]
+    alone = (np.bincount(tracks)[tracks] == 1) & (np.bincount(boxes)[boxes] == 1)
+    if alone.all():
+        return indexes
+    contested = indexes[~alone]
+    rows, columns = (np.unique(ids[~alone], return_inverse=True)[1] for ids in (tracks, boxes))
+    costs = np.full((rows.max() + 1, columns.max() + 1), 2 * MAX_COST)
+    costs[rows, columns] = pairs.costs[contested]
+    _, column_of_row, _ = lap.lapjv(costs, extend_cost=True, cost_limit=MAX_COST)
+    return np.concatenate([indexes[alone], contested[column_of_row[rows] == columns]])
+
+
+def _ious(a: Floats, b: Floats) -> Floats:
+    """Of each row of `a` with the same row of `b`."""
+    rows, shared = np.arange(len(a)), np.zeros(len(a))
+    touching, _, areas = ops.intersections(to_corners(a), rows, to_corners(b), rows)
+    shared[touching] = areas
+    return shared / (a[:, 2] * a[:, 3] + b[:, 2] * b[:, 3] - shared)
