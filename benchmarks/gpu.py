@@ -1,8 +1,9 @@
-"""Builds, tests and times skysift's GPU code in under 8 minutes, and writes JSON.
+"""Builds, tests and times skysift's GPU code in under 10 minutes, and writes JSON.
 
     python benchmarks/gpu.py -o gpu.json
 
-It needs nvcc, CMake, pybind11, pytest, PyTorch with CUDA, safetensors and OpenCV, and uses torchvision if present.
+It needs nvcc, CMake, pybind11, pytest, PyTorch with CUDA, safetensors and OpenCV, with the base install's other
+libraries. It also times TensorRT and torchvision's NMS if they are installed.
 It needs no network and no installed skysift: the modules are built into this checkout.
 """
 
@@ -22,17 +23,17 @@ from timer import record
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build" / "gpu"
-SECONDS = 465
-TESTS = [f"tests/backends/gpu/test_{name}.py" for name in ("attention", "nms", "cuda_backend")]
+SECONDS = 580
+TESTS = ["tests/ops/test_attention.py", "tests/ops/test_suppression.py", "tests/backends/gpu/test_cuda.py"]
 
 Command = Sequence[str | Path]
 
 
-def script(name: str) -> list[Command]:
-    return [[sys.executable, ROOT / "benchmarks" / name]]
+def script(name: str, *arguments: Path) -> list[Command]:
+    return [[sys.executable, ROOT / "benchmarks" / name, *arguments]]
 
 
-def stages() -> dict[str, tuple[list[Command], int]]:
+def stages(peers: list[Path]) -> dict[str, tuple[list[Command], int]]:
     """Each stage's commands, and the most seconds that it may take. The slowest is last, and gets what is left."""
     settings = [f"-DPython_EXECUTABLE={sys.executable}", f"-Dpybind11_DIR={pybind11.get_cmake_dir()}"]
     build: list[Command] = [
@@ -41,15 +42,17 @@ def stages() -> dict[str, tuple[list[Command], int]]:
         ["cmake", "--install", BUILD, "--prefix", ROOT / "python" / "skysift"],
     ]
     describe = "import json, skysift.bench.machine as m; print(json.dumps(m.describe()))"
-    # Without a GPU the tests would pass on the shim. The conftest.py above tests/backends/gpu imports OpenVINO.
+    # Without a GPU the tests would pass on the shim.
     find_gpu = "from skysift.backends.gpu.driver import Driver; d = Driver(); print(d.gpu, d.capability)"
-    pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--confcutdir=tests/backends/gpu", *TESTS]
+    fixtures = ["--noconftest", "-p", "tests.cuda.fixtures"]  # tests/conftest.py imports OpenVINO
+    pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short", *fixtures, "-k", "not shim", *TESTS]
     return {
         "build": (build, 150),
         "machine": ([[sys.executable, "-c", describe]], 30),
         "gpu": ([[sys.executable, "-c", find_gpu]], 30),
         "tests": ([pytest], 120),
-        "backend": (script("gpu_backend.py"), 90),
+        "backend": (script("gpu_backend.py", *peers), 300),
+        "training": (script("gpu_training.py"), 60),
         "nms": (script("gpu_nms.py"), 45),
         "attention": (script("gpu_attention.py"), SECONDS),
     }
@@ -57,7 +60,7 @@ def stages() -> dict[str, tuple[list[Command], int]]:
 
 def run_until(command: Command, deadline: float) -> tuple[str, list[str]]:
     """How the command ended, and its output. One that runs out of time is stopped, with its children."""
-    environment = {**os.environ, "PYTHONPATH": str(ROOT / "python"), "SKYSIFT_CUDA": "1"}
+    environment = {**os.environ, "PYTHONPATH": str(ROOT / "python"), "SKYSIFT_CUDA": "1", "CUDAARCHS": "native"}
     with tempfile.TemporaryFile("w+") as log:
         child = subprocess.Popen(command, cwd=ROOT, env=environment, stdout=log, stderr=log, start_new_session=True)
         try:
@@ -91,14 +94,15 @@ def run_stage(commands: list[Command], seconds: float) -> dict[str, object]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("-o", "--output", type=Path, help="also write the JSON here")
-    output = parser.parse_args().output
+    parser.add_argument("--peer", type=Path, action="append", default=[], help="an ONNX model to time by TensorRT too")
+    options = parser.parse_args()
     deadline, done = time.monotonic() + SECONDS, {}
-    for name, (commands, seconds) in stages().items():
+    for name, (commands, seconds) in stages([peer.resolve() for peer in options.peer]).items():
         done[name] = run_stage(commands, min(seconds, deadline - time.monotonic()))
         print(f"{name}: {done[name]['status']} in {done[name]['seconds']} s", file=sys.stderr)
         if name in ("build", "gpu") and done[name]["status"] != "passed":
             break
-    record(done, output)
+    record(done, options.output)
     return int(any(stage["status"] != "passed" for stage in done.values()))
 
 

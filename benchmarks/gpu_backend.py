@@ -1,23 +1,28 @@
-"""A stage of gpu.py: the `cuda` back end in FP16, from tiles in host memory to boxes after NMS."""
+"""A stage of gpu.py: the GPU back ends in FP16, from tiles in host memory and from files, to boxes.
+
+Its arguments are more models to time through TensorRT, such as a peer's ONNX export.
+"""
 
 import json
+import sys
+import tempfile
 from collections import deque
-from contextlib import closing
+from importlib.util import find_spec
+from pathlib import Path
 
-import numpy as np
+from sample_files import TILE, grainy_scene, write_geotiff, write_jpegs
 from timer import time_side_by_side
 
-from skysift import ops
-from skysift.backends.gpu.cuda import CudaBackend
-from skysift.backends.protocol import Settings
-from skysift.core.boxes import Image
+from skysift import Detector, ops
+from skysift.backends import open_backend
+from skysift.backends.protocol import Settings, Tile
+from skysift.backends.tensorrt.library import installed_libraries
 from skysift.core.candidates import Candidates
-from skysift.imagery.synthetic import draw_scene
 from skysift.models.checkpoint import load_weights
 from skysift.models.reference import ReferenceBackend
 from skysift.zoo import catalog
 
-MODEL, TILE, TILES, REPEATS = "vhr10", 1024, 8, 32
+MODEL, TILES, REPEATS, TILES_ACROSS = "vhr10", 8, 32, 8
 SCORE, SLACK, MATCH_IOU = 0.25, 0.05, 0.7
 
 
@@ -28,39 +33,44 @@ def assert_found(wanted: Candidates, found: Candidates) -> None:
     assert (overlaps.max(1, initial=0) > MATCH_IOU).all(), "FP16 on the GPU and FP32 on the CPU found different boxes"
 
 
-def measure(batch: int, tiles: list[Image], expected: list[Candidates]) -> dict[str, object]:
-    with closing(CudaBackend(catalog.locate(MODEL), Settings("fp16"), batch)) as backend:
+def measure(
+    name: str, model: str, tiles: list[Tile], expected: list[Candidates] | None, files: dict[str, list[Path]]
+) -> dict[str, object]:
+    """Without `expected`, the only check is the one that an engine passes when it loads."""
+    backend = open_backend(name, catalog.locate(model), Settings("fp16"))
+    with Detector(backend=backend) as detector:
         rule = SCORE, backend.manifest.nms
-        # Three times over, so that graph replay is checked as well.
-        for found, exact in zip(backend.run(tiles * 3, *rule), expected * 3, strict=True):
-            assert_found(exact, found)
-            assert_found(found, exact)
+        if expected:  # three times over, so that graph replay is checked as well
+            for found, exact in zip(backend.run(tiles * 3, *rule), expected * 3, strict=True):
+                assert_found(exact, found)
+                assert_found(found, exact)
         contenders = {
-            "stream": lambda: deque(backend.run(tiles * REPEATS, *rule), 0),
-            "alone": lambda: [list(backend.run([tile], *rule)) for tile in tiles],
+            "tile_in_a_stream": lambda: deque(backend.run(tiles * REPEATS, *rule), 0),
+            "lone_tile": lambda: [list(backend.run([tile], *rule)) for tile in tiles],
         }
+        for kind, paths in files.items():
+            contenders[kind] = lambda paths=paths: deque(detector.stream(paths, SCORE, zoom=1), 0)
         times = time_side_by_side(contenders, warm_up=2)
-    per_tile = times["stream"]["median"] / (len(tiles) * REPEATS)
-    return {
-        "description": backend.description,
-        "model": MODEL,
-        "tile": TILE,
-        "batch": batch,
-        "boxes_per_tile": sum(len(exact.scores) for exact in expected) / len(tiles),
-        "tiles_per_second": round(1 / per_tile, 1),
-        "milliseconds_per_tile": round(per_tile * 1e3, 3),
-        "milliseconds_for_a_lone_tile": round(times["alone"]["median"] / len(tiles) * 1e3, 3),
-    }
+    counts = {"tile_in_a_stream": len(tiles) * REPEATS, "lone_tile": len(tiles)} | {k: len(v) for k, v in files.items()}
+    milliseconds = {kind: round(times[kind]["median"] / count * 1e3, 3) for kind, count in counts.items()}
+    return {"description": detector.description, "model": model, "graphs": backend.uses_graphs, "ms": milliseconds}
 
 
 def main() -> None:
-    scene = np.tile(draw_scene(), (3, 3, 1))
-    tiles = [np.ascontiguousarray(scene[shift:, shift:][:TILE, :TILE]) for shift in range(0, 37 * TILES, 37)]
+    scene = grainy_scene(TILES_ACROSS)
+    tiles = [Tile.whole(scene[shift:, shift:][:TILE, :TILE]) for shift in range(0, 37 * TILES, 37)]
     reference = ReferenceBackend(*load_weights(catalog.locate(MODEL)))
     expected = list(reference.run(tiles, SCORE, reference.manifest.nms))
     assert any(len(exact.scores) for exact in expected), "the model finds nothing, so nothing would be checked"
-    for batch in 8, 1:
-        print(json.dumps(measure(batch, tiles, expected)), flush=True)
+    runs = [("cuda", MODEL)] + [("tensorrt", model) for model in (MODEL, *sys.argv[1:]) if installed_libraries()]
+    with tempfile.TemporaryDirectory() as folder:
+        files = {}
+        if find_spec("simplejpeg"):
+            files[f"jpeg_of_{TILE}_px"] = write_jpegs(Path(folder), TILES_ACROSS**2)
+        if find_spec("rasterio"):
+            files[f"geotiff_of_{len(scene)}_px"] = [write_geotiff(Path(folder, "scene.tif"), scene)]
+        for name, model in runs:
+            print(json.dumps(measure(name, model, tiles, expected if model == MODEL else None, files)), flush=True)
 
 
 if __name__ == "__main__":

@@ -12,12 +12,14 @@ from torch import Tensor
 from skysift import ops
 
 CLASSES, BOXES_PER_OBJECT, THRESHOLD, CALLS = 10, 8, 0.45, 20
+MOST_FOR_TORCHVISION = 100_000  # its mask has a bit for each pair
 
 
 def candidates(count: int) -> tuple[Tensor, Tensor, Tensor]:
     """Boxes, scores and class ids as a detector gives them: a cluster around each object of a 1024 px tile."""
     objects = torch.rand(count // BOXES_PER_OBJECT, 5) * torch.tensor([1024, 1024, 50, 30, 3.14])
     objects[:, 2:4] += 12
+    objects[:, :2] *= max(count / 20_000, 1) ** 0.5  # more come from a larger scene
     owners = torch.randint(len(objects), (count,))
     boxes = objects[owners] + (torch.rand(count, 5) - 0.5) * torch.tensor([8, 8, 6, 6, 0.2])
     return boxes, torch.rand(count), owners % CLASSES
@@ -38,7 +40,7 @@ def measure(count: int, upright: bool) -> dict[str, object]:
     contenders = {"skysift": partial(ops.nms, boxes, scores, class_ids, THRESHOLD, metric)}
     assert contenders["skysift"]().tolist() == expected, f"NMS of {count} boxes differs from the CPU's"
     result: dict[str, object] = {"boxes": count, "upright": upright, "metric": metric, "kept": len(expected)}
-    if upright and find_spec("torchvision"):
+    if upright and count <= MOST_FOR_TORCHVISION and find_spec("torchvision"):
         from torchvision.ops import batched_nms, box_convert
 
         corners = box_convert(boxes[:, :4], "cxcywh", "xyxy")
@@ -51,7 +53,7 @@ def measure(count: int, upright: bool) -> dict[str, object]:
 
 def main() -> None:
     torch.manual_seed(0)
-    for count in 1000, 5000, 20_000:
+    for count in 1000, 5000, 20_000, 1_000_000:
         for upright in True, False:
             print(json.dumps(measure(count, upright)), flush=True)
 

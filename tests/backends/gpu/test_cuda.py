@@ -16,7 +16,6 @@ from tests.cuda.standins import assert_same_boxes, detect_on_cpu
 from skysift import Detector, ops
 from skysift.backends.gpu.cuda import CudaBackend
 from skysift.backends.protocol import Settings, Tile
-from skysift.backends.tensorrt import engines
 from skysift.errors import BackendError, ModelError, OptionError
 from skysift.imagery.synthetic import draw_scene
 from skysift.models.checkpoint import load_weights
@@ -82,7 +81,7 @@ def test_it_does_without_graphs_and_without_cudnns_fused_kernels(machine):
     ],
 )
 def test_auto_takes_it_unless_pytorch_fails(machine, monkeypatch, fault, reason):
-    monkeypatch.setattr(engines, "installed_libraries", list)
+    monkeypatch.setattr("skysift.backends.tensorrt.engines.installed_libraries", list)
     machine.fault = lambda name: fault
     with Detector(MODEL, precision="fp32") as detector:
         assert detector.backend == ("cpu" if reason else "cuda") and (reason or "") in detector.description
