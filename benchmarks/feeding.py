@@ -108,15 +108,17 @@ def main() -> None:
         def detect() -> None:
             deque(detector.stream(sources, tile=TILE, overlap=OVERLAP, zoom=1), 0)
 
-        times = time_side_by_side({"pipeline": detect} | ({"decoding": decode} if decode else {}), options.rounds)
-        card.tiles, started = 0, time.process_time()
-        detect()
-        seconds = {name: taken["median"] for name, taken in times.items()}
-        per_tile = seconds | {"pipeline_cpu": time.process_time() - started}
-        result = {"tiles": card.tiles, "ms_per_tile": {k: round(v / card.tiles * 1e3, 3) for k, v in per_tile.items()}}
-        return result | (
-            {"share_of_decoding_rate": round(seconds["decoding"] / seconds["pipeline"], 3)} if decode else {}
-        )
+        contenders = {"pipeline": detect} | ({"decoding": decode} if decode else {})
+        seconds = {name: taken["median"] for name, taken in time_side_by_side(contenders, options.rounds).items()}
+        card.tiles = 0
+        for name, run in contenders.items():
+            started = time.process_time()
+            run()
+            seconds[f"{name}_on_all_cores_together"] = time.process_time() - started
+        result = {"tiles": card.tiles, "ms_per_tile": {k: round(v / card.tiles * 1e3, 3) for k, v in seconds.items()}}
+        if decode:
+            result["share_of_decoding_rate"] = round(seconds["decoding"] / seconds["pipeline"], 3)
+        return result
 
     scene = np.ascontiguousarray(grainy_scene(options.tiles_across))
     with tempfile.TemporaryDirectory() as folder, Detector(backend=backend) as detector:
