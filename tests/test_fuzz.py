@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from tests.datasets.test_readers import SETS, write_set
+from tests.datasets.exports import SETS, write_set
 from tests.pipeline.test_seams import Outliner, draw
 
 from skysift import Detector, SkysiftError, ops
@@ -57,7 +57,12 @@ def fuzz(path, read):
     assert not faults, "\n".join(map(str, faults.items()))
 
 
-@pytest.mark.parametrize("kind", ["dota", "vedai", "yolo", "yolo-obb", "coco-cvat", "coco-polygon", "voc", "geojson"])
+KINDS = ["dota", "vedai", "yolo", "yolo-obb", "yolo-cvat-1.1", "coco-cvat", "coco-polygon", "coco-cvat-mask", "voc"]
+KINDS += ["geojson", "cvat-mask", "cvat-video", "datumaro", "labelme", "label-studio", "label-studio-min"]
+KINDS += ["label-studio-csv", "create-ml", "tensorflow-csv", "keras"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
 def test_labels(tmp_path, kind):
     def read():
         assert all(np.isfinite(scene.boxes).all() for scene in load_dataset(tmp_path).scenes)

@@ -1,16 +1,22 @@
 import json
+import signal
+import subprocess
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import shapely
+from rasterio.crs import CRS
 
-from skysift.core.boxes import to_corners
+from skysift import Detections, SkysiftError
+from skysift.core.boxes import from_corners, to_corners
+from skysift.core.folders import new_folder
 from skysift.datasets import Dataset, LabelledImage, load_dataset, load_splits, quads
 from skysift.datasets.anchors import anchor_curve
 from skysift.datasets.convert import FORMATS
-from skysift.imagery.images import read_image
-from skysift.imagery.scene import image_size
+from skysift.imagery.scene import image_size, open_scene, read_image
 
 REAL_SETS = {
     **{"vhr10": 3348, "hit-uav": 10036, "dota": 1547, "vedai": 152},
@@ -23,6 +29,8 @@ def assert_comes_back(command, source, output, to, *options):
     before, after = load_splits(source), load_splits(output)
     assert before.keys() == after.keys()
     for old, new in zip(before.values(), after.values(), strict=True):
+        if to == "labelme":  # it has no list of classes
+            old = replace(old, declared=())
         assert new.classes == tuple(name.replace(" ", "-") if to == "dota" else name for name in old.classes)
         assert new.scene_names == old.scene_names
         np.testing.assert_array_equal(new.objects.scene_ids, old.objects.scene_ids)
@@ -39,6 +47,7 @@ def assert_comes_back(command, source, output, to, *options):
         np.testing.assert_allclose(new.objects.corners[kept], corners[kept], atol=1e-3)
         if "yolo" not in to:
             np.testing.assert_array_equal(new.objects.difficult, old.objects.difficult)
+        if to in ("dota", "coco"):
             assert [scene.gsd for scene in new.scenes] == [scene.gsd for scene in old.scenes]
 
 
@@ -117,3 +126,57 @@ def test_stats_and_anchors_with_reports(toy_set, command, tmp_path):
     assert {path.stem for path in (tmp_path / "stats").rglob("*.*")} == {"classes", "sizes", "positions", "0", "1"}
     out = command("data", "anchors", root, "-k", 2, "--report", tmp_path / "anchors")[1]
     assert out.endswith(" 16x50 30x44\n") and (tmp_path / "anchors/anchors.png").is_file()
+
+
+def test_what_a_killed_conversion_leaves_is_visible_and_then_removed(toy_set, command, tmp_path):
+    arguments = "data", "convert", toy_set(count=2), "-o", tmp_path, "--to", "coco"
+    die = "coco.write_labels = lambda *_: os.kill(os.getpid(), signal.SIGKILL)"
+    script = (
+        f"import os, signal; from skysift.datasets.formats import coco; from skysift.cli import main; {die}; main()"
+    )
+    assert subprocess.run([sys.executable, "-c", script, *map(str, arguments)]).returncode == -signal.SIGKILL
+    assert [path.name for path in tmp_path.iterdir()] == ["unfinished.part"]
+    with pytest.raises(SkysiftError, match="not a labelled set"):
+        load_dataset(tmp_path)
+    assert command(*arguments)[0] == 0
+    assert {path.name for path in tmp_path.iterdir()} == {"images", "annotations.json"}
+
+
+def test_a_second_writer_leaves_the_first_alone(toy_set, command, tmp_path):
+    with new_folder(tmp_path) as folder:
+        (folder / "first").touch()
+        assert "another command" in command("data", "convert", toy_set(count=1), "-o", tmp_path, "--to", "coco")[2][0]
+    assert [path.name for path in tmp_path.iterdir()] == ["first"]
+
+
+def test_a_conversion_keeps_world_files_and_counts_what_it_loses(toy_set, command, tmp_path):
+    root = toy_set(count=2)
+    (root / "images/0.pgw").write_text("0.5\n0\n0\n-0.5\n500000\n5000000\n")
+    (root / "images/0.prj").write_text(CRS.from_epsg(32633).to_wkt())
+    (root / "labelTxt/1.txt").write_text("gsd:0.3\n-5 -5 30 -4 31 20 -4 19 bar 1\n")
+    _, *lines = command("data", "convert", root, "-o", tmp_path, "--to", "yolo")[2]
+    assert [line.rpartition(": ")[2] for line in lines] == ["1"] * 3  # cut, no longer difficult, without its gsd
+    assert [scene.gsd for scene in load_dataset(tmp_path).scenes] == [pytest.approx(0.5, rel=0.01), None]
+
+
+@pytest.mark.parametrize(("form", "folder"), [("coco", "annotations"), ("coco", "found"), ("labelme", "found")])
+def test_a_folder_of_results_loads_as_labels(toy_set, form, folder):
+    root = toy_set(count=2)
+    expected = load_dataset(root)
+    for labelled in expected.scenes:
+        with open_scene(labelled.image) as scene:
+            found = Detections(labelled.boxes, np.ones(4), np.arange(4) % 2, ("bar", "slab"), scene.origin)
+        found.save(root / folder / f"{labelled.image.stem}.json", form)
+        (root / "labelTxt" / f"{labelled.image.stem}.txt").unlink()
+    (root / "labelTxt").rmdir()
+    for dataset in (load_dataset(root), load_dataset(root / folder)):
+        assert (dataset.scene_names, dataset.classes, dataset.notes) == (("0", "1"), ("bar", "slab"), ())
+        np.testing.assert_allclose(dataset.objects.corners.mean(1), expected.objects.corners.mean(1), atol=0.02)
+
+
+def test_a_slanted_detection_keeps_its_angle_and_width_at_the_edge(toy_set, tmp_path):
+    with open_scene(toy_set(count=1) / "images/0.png") as scene:
+        found = Detections(np.array([[5, 100, 120, 12, 0.6]]), np.ones(1), np.zeros(1, int), ("ship",), scene.origin)
+    found.save(tmp_path / "a.txt", "yolo-obb")
+    corners = np.loadtxt(tmp_path / "a.txt")[1:] * 192
+    assert corners.min() == 0 and from_corners(corners)[0, 3:] == pytest.approx([12, 0.6], abs=1e-4)

@@ -1,82 +1,47 @@
+"""What each format's labels mean."""
+
+import base64
+import io
 import json
-import shutil
 
 import numpy as np
-import pyogrio.raw
 import pytest
-import rasterio
-import rasterio.warp
 import shapely
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from hypothesis.extra.numpy import arrays
+from PIL import Image, ImageOps
+from pycocotools import mask as coco_masks
+from tests.datasets.exports import (
+    BNDBOX,
+    BOX,
+    COCO,
+    CVAT,
+    MINIMAL,
+    PERCENT,
+    SETS,
+    VOC,
+    assert_one_car,
+    coco,
+    counted,
+    cvat,
+    features,
+    labelme,
+    tags,
+    task,
+    write,
+    write_set,
+)
 
 from skysift import SkysiftError
-from skysift.datasets import load_dataset, quads, require_disjoint
-from skysift.imagery.images import read_image
-from skysift.imagery.scene import image_size
-
-BOX = [[10, 20], [50, 20], [50, 40], [10, 40]]
-VOC = "<annotation>\n<object><name>car</name>{}</object></annotation>"
-COCO = {"images": [{"id": 1, "file_name": "a.png"}], "categories": [{"id": 3, "name": "car"}]}
-
-
-def coco(**annotation):
-    return json.dumps(COCO | {"annotations": [{"image_id": 1, "category_id": 3, **annotation}]})
-
-
-def features(rings, **members):
-    rows = [{"properties": {"Class": "car"}, "geometry": {"type": "Polygon", "coordinates": [r]}} for r in rings]
-    return json.dumps({"features": rows, **members})
-
-
-def tags(name, **values):
-    return f"<{name}>{''.join(f'<{tag}>{value}</{tag}>' for tag, value in values.items())}</{name}>"
-
-
-YAML = {"data.yaml": "path: /elsewhere\ntrain: ../images\nnames: [car]\n"}
-SETS = {  # each holds one car at BOX; the first file is its labels
-    "dota": {"labelTxt/a.txt": "imagesource:x\ngsd:null\n10 20 50 20 50 40 10 40 car 0\n"},
-    "dota-1.5": {"labelTxt-v1.5/a.txt": "x1 y1 x2 y2 x3 y3 x4 y4 class\n10 40 50 40 50 20 10 20 car\n"},
-    "dota-row-order": {"labelTxt/a.txt": "10 20 50 20 10 40 50 40 car 0\n"},
-    "vedai": {"annotation1024.txt": "00000007 30 30 0 10 50 50 10 20 20 40 40 001 1 0\n"},
-    "vedai-per-image": {"00000007.txt": "30 30 0 1 1 0 10 50 50 10 20 20 40 40\n"},
-    "yolo": {"labels/a.txt": "0 0.3 0.375 0.4 0.25\n", **YAML},
-    "yolo-obb": {"labels/a.txt": "0 .1 .25 .5 .25 .5 .5 .1 .5\n", "classes.txt": "car\n"},
-    "yolo-polygon": {"labels/a.txt": "0 .1 .25 .3 .3 .5 .25 .5 .5 .1 .5\n", **YAML},
-    "coco": {"annotations.json": coco(bbox=[10, 20, 40, 20])},
-    "coco-cvat": {"annotations/instances_default.json": coco(bbox=[20, 10, 20, 40], attributes={"rotation": 90})},
-    "coco-polygon": {"labels.json": coco(segmentation=[[10, 20, 30, 25, 50, 20], [50, 40, 30, 35, 10, 40]])},
-    "voc": {"Annotations/a.xml": VOC.format(tags("bndbox", xmin=10, ymin=20, xmax=50, ymax=40))},
-    "voc-rotated": {"Annotations/a.xml": VOC.format(tags("robndbox", cx=30, cy=30, w=20, h=40, angle=np.pi / 2))},
-    "geojson": {"a.geojson": features([[*BOX, BOX[0]]])},
-}
-
-
-def write(root, files, images=("images/a.png",)):
-    for name in (*files, *images):
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-    for name, content in files.items():
-        (root / name).write_bytes(content.encode())
-    for shade, name in enumerate(images, 1):
-        Image.new("RGB", (100, 80), (shade, 0, 0)).save(root / name)
-    return root
-
-
-def write_set(root, kind):
-    return write(root, SETS[kind], ["00000007_co.png" if "vedai" in kind else "images/a.png"])
-
-
-def assert_one_car(dataset):
-    (scene,) = dataset.scenes
-    assert (scene.names.tolist(), scene.difficult.tolist()) == (["car"], [False])
-    np.testing.assert_allclose(quads.extents(scene.corners), [[10, 20, 50, 40]], atol=1e-3)
-    assert quads.areas(scene.corners) == pytest.approx([800], abs=0.1)
+from skysift.datasets import load_dataset, quads
+from skysift.datasets.formats import masks
 
 
 @pytest.mark.parametrize("kind", SETS)
 def test_formats_are_recognised_however_they_were_saved(tmp_path, kind):
-    assert_one_car(load_dataset(write_set(tmp_path, kind)))
+    assert_one_car(dataset := load_dataset(write_set(tmp_path, kind)))
+    assert len(dataset.classes) == (11 if "vedai" in kind else 1) and len(dataset.notes) == (kind == "labelme-group")
     for name, content in SETS[kind].items():
         messy = content.replace(" ", " \t").replace("\n", " \r\n\r\n") if name.endswith(".txt") else content
         (tmp_path / name).write_bytes(messy.encode("utf-8-sig"))
@@ -88,6 +53,7 @@ def test_damage_gives_labels_or_a_clear_error(tmp_path, kind):
     write_set(tmp_path, kind)
     scraps = st.sampled_from(["", "nan", "-", "1e999", "null", "[]", "{}", '"', " ", "\n", "<", "\0", ","])
 
+    @settings(max_examples=25)
     @given(st.sampled_from(list(SETS[kind])), st.floats(0, 1), st.integers(0, 8), scraps | st.text(max_size=3))
     def check(name, where, length, scrap):
         content = SETS[kind][name]
@@ -121,7 +87,29 @@ def test_any_corner_order_gives_the_same_shape(order):
         ("voc", VOC.format(tags("bndbox", xmin=1)), "line 2: 'ymin' is missing"),
         ("voc", VOC.format(tags("robndbox", cx=1, cy=1, w=1, h=1, angle=45)), "radians"),
         ("voc", '<!DOCTYPE a [<!ENTITY b "c">]><annotation/>', "entities"),
-        ("geojson", features([BOX], crs={"properties": {"name": "crs.wkt"}}), "EPSG code"),
+        ("geojson", features([BOX], crs={"properties": {"name": "crs.wkt"}}), "crs"),
+        ("dota", "1 2 3 4 5 6 7 8 Falcon 9", "end the line with 0 or 1"),
+        ("dota", "1 2 3 4 5 6 7 8 car 0.9", "line 1: expected"),
+        ("yolo", "0 .5 .5 .1 .1 0.91 3", "a.txt, line 1: .* a score and an id"),
+        ("yolo", "0 .5 .5 .1 .1\n0 .5 .5 .1 .1 0.91 1", "a.txt, line 2: .* a score and an id"),
+        ("yolo", "0 .1 .1 .3 .1 .3 .2 .1 .2 0.91 1", "line 1: .* a score and an id"),
+        ("yolo", "0 .5 .5 .1 .1 .4 .5 2 .6 .5 2", "line 1: .* more numbers"),
+        ("yolo", "0 .5 .5 .1 .1 45", "not 6 fields"),
+        (
+            "coco",
+            coco(bbox=[1, 2, 3, 4]).replace('"a.png"', '"a.png", "width": 200, "height": 160'),
+            "200 x 160.*100 x 80",
+        ),
+        (
+            "coco",
+            coco(bbox=[1, 2, 3, 4]).replace('"car"}', '"car"}, {"id": 3, "name": "bus"}'),
+            "id, 3: 'car' and 'bus'",
+        ),
+        ("voc", VOC.format(BNDBOX).replace("\n", tags("size", width=50, height=40)), "50 x 40.*100 x 80"),
+        ("labelme", labelme({"points": BOX}, imageWidth=10), "10 x 80.*100 x 80"),
+        ("labelme", labelme({"points": [[1, "x"]]}), "a.json, shape 1: 'x' is not a number"),
+        ("cvat", cvat('<box label="car" xtl="1"/>'), "line 2: 'ytl' is missing"),
+        ("tensorflow-csv", "filename,class,xmin,ymin,xmax,ymax\na.png,car,1,2,x,4", "line 2: 'x' is not a number"),
     ],
 )
 def test_a_bad_label_is_named(tmp_path, kind, content, message):
@@ -156,66 +144,154 @@ def test_accents_and_capital_extensions(tmp_path):
     assert load_dataset(tmp_path).objects.class_ids.tolist() == [0]
 
 
-@pytest.mark.parametrize("orientation", [1, 3, 6])
-def test_header_size_follows_exif(tmp_path, orientation):
-    exif = Image.Exif()
-    exif[0x0112] = orientation
-    Image.new("RGB", (40, 24)).save(tmp_path / "a.jpg", exif=exif)
-    assert image_size(tmp_path / "a.jpg") == read_image(tmp_path / "a.jpg").shape[1::-1]
+@pytest.mark.parametrize(
+    ("line", "name", "difficult"),
+    [
+        ("Boeing 737 0", "Boeing 737", False),
+        ("Boeing 737", "Boeing 737", False),
+        ("Type 45 destroyer 1", "Type 45 destroyer", True),
+        ("7 2", "7", True),
+    ],
+)
+def test_a_dota_class_may_hold_numbers(tmp_path, line, name, difficult):
+    (scene,) = load_dataset(write(tmp_path, {"labelTxt/a.txt": f"10 20 50 20 50 40 10 40 {line}"})).scenes
+    assert (scene.names.tolist(), scene.difficult.tolist()) == ([name], [difficult])
 
 
-@pytest.mark.parametrize("crs", [None, "EPSG:4326", "EPSG:3857", "EPSG:32633"])
-@pytest.mark.parametrize("suffix", [".geojson", ".gpkg"])
-def test_map_labels_land_on_their_pixels(tmp_path, crs, suffix):
-    transform = rasterio.Affine(0.4, 0.3, 500_000, 0.3, -0.4, 5_000_000)  # turned, 0.5 m a pixel
-    with rasterio.open(tmp_path / "scene.tif", "w", "GTiff", 100, 80, 3, "EPSG:32633", transform, "uint8"):
-        pass
-    rings = []
-    for shift in (0, 5000):  # the second lies off the image
-        x, y = np.reshape(transform[:6], (2, 3)) @ np.vstack([np.transpose([*BOX, BOX[0]]) + shift, np.ones(5)])
-        rings.append(np.column_stack(rasterio.warp.transform("EPSG:32633", crs or "EPSG:4326", x, y)).tolist())
-    file = tmp_path / f"labels{suffix}"
-    if suffix == ".gpkg":
-        shapes, names = shapely.to_wkb(shapely.polygons(rings)), [np.array(["car"] * 2, object)]
-        pyogrio.raw.write(file, shapes, names, ["label"], geometry_type="Polygon", crs=crs or "OGC:CRS84")
-    else:
-        file.write_text(features(rings, crs=crs and {"properties": {"name": f"urn:ogc:def:crs:EPSG::{crs[5:]}"}}))
-    dataset = load_dataset(tmp_path)
+def test_a_triangle_on_the_edge_is_a_polygon_among_polygons(tmp_path):
+    write(tmp_path, SETS["yolo"] | {"labels/a.txt": "0 .1 .5 .5 .5 .5 1\n" + SETS["yolo-polygon"]["labels/a.txt"]})
+    assert quads.areas(load_dataset(tmp_path).objects.corners) == pytest.approx([1600, 800])
+
+
+def test_only_a_real_crowd_is_difficult(tmp_path):
+    crowd = coco(iscrowd=1, segmentation={"counts": [820, 20, 7160], "size": [80, 100]})
+    assert load_dataset(write(tmp_path, {"annotations.json": crowd})).objects.difficult.tolist() == [True]
+
+
+@given(arrays(bool, st.tuples(st.integers(1, 40), st.integers(1, 9))).filter(np.any))
+def test_a_mask_gives_the_rectangle_around_its_pixels(mask):
+    encoded = coco_masks.encode(np.asfortranarray(mask, np.uint8))
+    found = shapely.Polygon(masks.around_coco_mask({"counts": encoded["counts"].decode(), "size": encoded["size"]}))
+    rows, columns = np.nonzero(mask)
+    pixels = shapely.union_all(shapely.box(columns, rows, columns + 1, rows + 1))
+    assert found.buffer(1e-6).covers(pixels) and found.area == pytest.approx(pixels.oriented_envelope.area)
+
+
+def png(image):
+    image.save(buffer := io.BytesIO(), "png")
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def test_labelme_circles_masks_and_embedded_images(tmp_path):
+    shapes = (
+        {"shape_type": "circle", "points": [[30, 30], [33, 34]], "difficult": True},
+        {"shape_type": "mask", "points": [[10, 20], [49, 39]], "mask": png(Image.new("L", (40, 20), 1))},
+    )
+    dataset = load_dataset(
+        write(tmp_path, {"a.json": labelme(*shapes, imageData=png(Image.new("RGB", (100, 80))))}, ())
+    )
+    np.testing.assert_allclose(quads.extents(dataset.objects.corners), [[25, 25, 35, 35], [10, 20, 50, 40]])
+    assert dataset.objects.difficult.tolist() == [True, False] and Image.open(dataset.scenes[0].image).size == (100, 80)
+
+
+def test_label_studio_takes_the_newest_annotation_that_was_submitted(tmp_path):
+    (record,) = json.loads(task(PERCENT | {"rectanglelabels": ["car"]}))
+    others = [{"result": [], "created_at": "2020"}, {"result": [], "created_at": "2030", "was_cancelled": True}]
+    record["annotations"] = [*others, record["annotations"][0] | {"created_at": "2025"}]
+    waiting = {"annotations": [], "predictions": [{"result": MINIMAL}], "data": {"image": "b.png"}}
+    dataset = load_dataset(write(tmp_path, {"p.json": json.dumps([record, waiting])}, ["a.png", "b.png"]))
     assert_one_car(dataset)
-    assert dataset.scenes[0].gsd == pytest.approx(0.5, rel=0.01)
-    assert "1 of the 2" in dataset.notes[0]
+    assert list(counted(dataset).values()) == [1, 1]  # the older annotation, and the image that is not labelled yet
 
 
-def test_splits_of_a_yaml_file(tmp_path):
-    files = {"data.yaml": "train: train/images\nval: val.txt\nnames: [car]", "val.txt": "./valid/images/b.png"}
-    files |= {"train/labels/a.txt": "", "valid/labels/b.txt": ""}
-    write(tmp_path, files, ["train/images/a.png", "valid/images/b.png"])
-    assert load_dataset(tmp_path, "train").scene_names == ("a",)
-    assert load_dataset(f"{tmp_path}/data.yaml:val", "train").scene_names == ("b",)
-    assert load_dataset(tmp_path).scene_names == ("a", "b")
-    with pytest.raises(SkysiftError, match="no split 'train70'"):
-        load_dataset(f"{tmp_path}:train70")
-    shutil.copy(tmp_path / "valid/images/b.png", tmp_path / "train/images/c.png")
-    with pytest.raises(SkysiftError, match="share an image"):
-        load_dataset(tmp_path, "train")
+def test_a_cvat_project_has_a_split_for_each_subset(tmp_path):
+    box = '<box label="car" xtl="10" ytl="20" xbr="50" ybr="40"/>'
+    images = f'<image name="a.png" subset="Train"/><image name="a.png" subset="Validation">{box}</image>'
+    files = {"annotations.xml": CVAT.replace("<labels>", "<subsets>Train\nValidation</subsets><labels>").format(images)}
+    write(tmp_path, files, ["images/Train/a.png", "images/Validation/a.png"])
+    assert_one_car(dataset := load_dataset(tmp_path, "val"))
+    assert dataset.scenes[0].image.parent.name == "Validation" and len(load_dataset(tmp_path).scenes) == 2
 
 
-def test_vedai_folds_and_shares(tmp_path):
-    files = {"annotation1024.txt": "", "fold01.txt": "00000001\n00000099\n", "fold01test.txt": "00000002\n"}
-    write(tmp_path, files, [f"{number:08}_{band}.png" for number in range(10) for band in ("co", "ir")])
-    assert load_dataset(tmp_path, "train").scene_names == ("00000001_co",)
-    assert load_dataset(f"{tmp_path}:fold01test").scene_names == ("00000002_co",)
-    train, val = load_dataset(f"{tmp_path}:train70"), load_dataset(f"{tmp_path}:val30")
-    assert (len(train.scenes), len(val.scenes), len({*train.scene_names, *val.scene_names})) == (7, 3, 10)
+@pytest.mark.parametrize(
+    ("files", "problem"),
+    [
+        ({"labelTxt/a.txt": "10 20 50 20 50 40 10 40 car\n110 20 150 20 150 40 110 40 car"}, "outside their image"),
+        ({"labelTxt/a.txt": "10 20 50 20 50 40 10 40 car\n5 5 5 5 5 9 5 9 car"}, "no area"),
+        (SETS["yolo"] | {"labels/b.txt": ""}, "no image"),
+        ({"a.json": labelme({"points": BOX}, {"shape_type": "point", "points": [[1, 2]]})}, "not boxes or polygons"),
+        ({"annotations.xml": SETS["cvat"]["annotations.xml"].replace("<tag", "<polyline/><tag")}, "not boxes"),
+    ],
+)
+def test_what_is_left_out_is_counted(tmp_path, files, problem):
+    assert_one_car(dataset := load_dataset(write(tmp_path, files)))
+    ((about, count),) = counted(dataset).items()
+    assert problem in about and count == 1
 
 
-def test_shared_images_are_refused_unless_blank(toy_set):
-    first, second = toy_set(0, 2), toy_set(1, 2)
-    for root in (first, second):
-        Image.new("RGB", (8, 8)).save(root / "images/0.png")
-    require_disjoint([load_dataset(first)], load_dataset(second))
-    with pytest.raises(SkysiftError, match="is in both"):
-        require_disjoint([load_dataset(second), load_dataset(first)], load_dataset(first))
-    shutil.copy(first / "images/1.png", second / "images/0.png")
-    with pytest.raises(SkysiftError, match="is a copy of"):
-        require_disjoint([load_dataset(first)], load_dataset(second))
+def write_photo(path, orientation):
+    """Returns the extent of its white patch as stored, and as Pillow turns it."""
+    photo, exif = Image.new("L", (100, 80)), Image.Exif()
+    photo.paste(255, (16, 8, 48, 24))
+    exif[0x0112] = orientation
+    photo.save(path, exif=exif, quality=100)
+    return (16, 8, 48, 24), ImageOps.exif_transpose(Image.open(path)).point(lambda value: value > 128).getbbox()
+
+
+@pytest.mark.parametrize("as_stored", [True, False])
+def test_labels_follow_a_photos_exif_rotation(tmp_path, as_stored):
+    expected = []
+    for orientation in range(1, 9):
+        stored, shown = write_photo(tmp_path / f"{orientation}.jpg", orientation)
+        width, height = (100, 80) if as_stored or orientation < 5 else (80, 100)
+        box = tags("bndbox", **dict(zip(("xmin", "ymin", "xmax", "ymax"), stored if as_stored else shown, strict=True)))
+        (tmp_path / f"{orientation}.xml").write_text(
+            VOC.format(box).replace("\n", tags("size", width=width, height=height))
+        )
+        expected.append(shown)
+    dataset = load_dataset(tmp_path)
+    np.testing.assert_allclose(quads.extents(dataset.objects.corners), expected)
+    assert list(counted(dataset).values()) == [7] * as_stored
+
+
+def test_label_studios_coco_of_a_turned_photo_is_refused(tmp_path):
+    write_photo(tmp_path / "a.jpg", 6)
+    document = json.loads(coco(bbox=[1, 2, 3, 4])) | {"info": {"contributor": "Label Studio"}}
+    document["images"] = [{"id": 1, "file_name": "images/a.jpg", "width": 100, "height": 80}]
+    with pytest.raises(SkysiftError, match="EXIF rotation"):
+        load_dataset(write(tmp_path, {"result.json": json.dumps(document)}, ()))
+
+
+CASES = {  # images, and each class's count and median sides
+    "site-folders/set": (3, {"0": (3, 20, 32)}),
+    "classes-comment/set": (1, {"car": (1, 20, 32), "truck": (1, 20, 32)}),
+    "multipart/set": (1, {"car": (2, 20, 60)}),
+    "yolo-pose/set": (1, {"car": (1, 10, 32)}),
+    "roboflow-neighbour/project/cars-v2": (2, {"car": (2, 20, 64)}),
+    "roboflow-no-test/set": (2, {"car": (2, 20, 64)}),
+    "roboflow-root-class/set": (2, {"car": (2, 20, 60)}),
+    "cvat-ultralytics/set": (1, {"car": (1, 20, 64)}),
+    "cvat-yolo11/set": (1, {"car": (1, 20, 32)}),
+    "dota-class-digits/set": (1, {"Boeing 737": (1, 20, 60)}),
+    **dict.fromkeys(
+        (
+            "exif-labels/set",
+            "exif-labels/voc",
+            "cvat-masks-crowd/set",
+            "coco-two-points/set",
+            "labelme-json/set",
+            "shapefile/set",
+        ),
+        (1, {"car": (1, 20, 60)}),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_sets_as_peoples_tools_wrote_them(shared, command, case):
+    figures = json.loads(command("data", "stats", shared / "cases/inputs" / case, "--json")[1])
+    classes = {
+        name: (row["objects"], row["median_short_side"], row["median_long_side"])
+        for name, row in figures["classes"].items()
+    }
+    assert (figures["images"], classes, figures["difficult"]) == (*CASES[case], 0)

@@ -2,17 +2,24 @@
 
 import json
 import sys
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import rasterio
 import shapely
+from PIL import Image
 
+from skysift import Detector
+from skysift.backends import open_backend
+from skysift.backends.protocol import Settings
 from skysift.core.boxes import half_axes, to_corners
 from skysift.datasets import Dataset, Label, LabelledImage, load_dataset, quads
-from skysift.evaluation import Evaluation, Results, Rules, read_submission, write_submission
+from skysift.evaluation import Evaluation, Results, Rules, detect_all, read_submission, write_submission
 from skysift.evaluation.summary import format_summary
+from skysift.zoo import catalog
 
 
 def square(x):
@@ -204,3 +211,63 @@ def test_only_the_ground_in_the_zones_is_scored(toy_set, command):
     figures = json.loads(out)  # the box at 46 is centred outside, on an object that is centred inside
     assert (figures["objects"], figures["recall"], figures["precision"]) == (2, 1, pytest.approx(2 / 3))
     assert "left out, outside the zones: 0 images and 1 objects" in lines
+
+
+def test_the_reports_colours_are_those_in_the_manual(toy_set, command, tmp_path):
+    root, corners = (
+        toy_set(count=1),
+        [" ".join(map(str, quads.upright([x, 50, x + 40, 150]).ravel())) for x in range(4, 192, 48)],
+    )
+    Image.new("RGB", (192, 192)).save(root / "images/0.png")
+    (root / "labelTxt/0.txt").write_text(f"{corners[0]} car 0\n{corners[2]} car 0\n{corners[3]} car 1\n")
+    (root / "Task1_car.txt").write_text(f"0 0.9 {corners[0]}\n0 0.9 {corners[1]}\n")
+    assert command("eval", root, "--results", root, "--report", tmp_path)[0] == 0
+    picture = Image.open(tmp_path / "worst/01-0.jpg").convert("HSV")
+    hues = [picture.getpixel((x, 50))[0] * 360 / 255 for x in range(24, 192, 48)]
+    assert hues == pytest.approx(
+        [130, 320, 55, 215], abs=15
+    )  # correct green, false pink, missed yellow, difficult blue
+
+
+class Recorder:
+    """A back end that keeps the pixels that it is given."""
+
+    def __init__(self, backend):
+        self._backend, self.tiles = backend, []
+        self.manifest = replace(backend.manifest, gsd=(0.5, 2), profiles=())
+
+    def __getattr__(self, name):
+        return getattr(self._backend, name)
+
+    def run(self, tiles, *arguments, **named):
+        return self._backend.run((self.tiles.append(tile.pixels.copy()) or tile for tile in tiles), *arguments, **named)
+
+
+@pytest.fixture(scope="module")
+def recorder():
+    with closing(open_backend("cpu", catalog.locate("vhr10"), Settings("fp32", 1))) as backend:
+        yield Recorder(backend)
+
+
+@pytest.mark.parametrize("on_map", [False, True])
+def test_the_network_sees_the_pixels_that_detection_gives_it(tmp_path, recorder, on_map):
+    """The labels' gsd counts for an image on no map. A georeference comes first, since it knows of oblong pixels."""
+    place = {"crs": "EPSG:4326", "transform": rasterio.Affine(1e-5, 0, 10, 0, -1e-5, 60)} if on_map else {}
+    with rasterio.open(tmp_path / "a.tif", "w", "GTiff", 96, 64, 4, dtype="uint16", **place) as raster:
+        raster.write(np.random.default_rng(0).integers(200, 2000, (4, 64, 96), np.uint16))
+    (tmp_path / "labelTxt").mkdir()
+    (tmp_path / "labelTxt/a.txt").write_text(f"gsd:4\n{square(0)} ship 0\n")
+    detector, recorder.tiles = Detector(backend=recorder), []
+    detector.detect(tmp_path / "a.tif", bands=(3, 2, 1), gsd=None if on_map else 4)
+    expected, recorder.tiles = recorder.tiles, []
+    detect_all(detector, load_dataset(tmp_path), bands=(3, 2, 1))
+    assert expected[0].shape[:2] != (64, 96)
+    for seen, wanted in zip(recorder.tiles, expected, strict=True):
+        np.testing.assert_array_equal(seen, wanted)
+
+
+def test_only_the_labelled_region_is_searched(tmp_path, recorder):
+    Image.fromarray(np.random.default_rng(0).integers(1, 255, (128, 4096, 3), np.uint8)).save(tmp_path / "a.bmp")
+    scene, recorder.tiles = replace(LabelledImage.of(tmp_path / "a.bmp", []), region=shapely.box(0, 0, 64, 64)), []
+    detect_all(Detector(backend=recorder), Dataset(tmp_path, [scene]), zoom=1)
+    assert 0 < sum(tile.shape[1] for tile in recorder.tiles) < 1024

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from skysift.cli.console import needing_extra, progress_bar, say
+from skysift.cli.options import Bands, band_numbers
 
 if TYPE_CHECKING:
     from skysift.datasets import Dataset
@@ -32,7 +33,7 @@ CURVE_LENGTH = 12
 def convert(
     data: Data,
     output: Output,
-    to: Annotated[str, Option("--to", "--format", metavar="F", help="dota, yolo, yolo-obb or coco.")],
+    to: Annotated[str, Option("--to", "--format", metavar="F", help="dota, yolo, yolo-obb, coco or labelme.")],
     drop_difficult: Annotated[bool, Option("--drop-difficult", help="Leave out difficult objects.")] = False,
     link: Annotated[bool, Option("--link", help="Link to the images instead of copying them.")] = False,
 ) -> None:
@@ -42,11 +43,10 @@ def convert(
     splits = load_splits(data)
     if drop_difficult:
         splits = {name: convert.without_difficult(dataset) for name, dataset in splits.items()}
-    convert.convert(splits, output, to, link)
-    for dataset in splits.values():
-        announce(dataset)
-    if "yolo" in to and (count := sum(int(dataset.objects.difficult.sum()) for dataset in splits.values())):
-        say(f"YOLO cannot mark objects as difficult, so {count} became ordinary; --drop-difficult leaves them out")
+    losses = convert.convert(splits, output, to, link)
+    announce(*splits.values())
+    for line in losses:
+        say(line)
 
 
 @app.command()
@@ -103,22 +103,23 @@ def tile(
     overlap: Annotated[int | None, Option(metavar="PX", help="By default 192, or half a tile if that is less.")] = None,
     image_format: Annotated[str, Option("--format", metavar="F", help="png or jpg.")] = "png",
     skip_empty: Annotated[bool, Option("--skip-empty", help="Leave out tiles without objects.")] = False,
+    bands: Bands = None,
 ) -> None:
     """Cut scenes and their labels into overlapping tiles, in DOTA layout."""
     from skysift.datasets import load_splits
     from skysift.datasets.tiles import Cutting, write_tiles
 
     cutting = Cutting(tile, min(192, tile // 2) if overlap is None else overlap, image_format, skip_empty)
-    splits = load_splits(data)
+    splits = {name: dataset.with_bands(band_numbers(bands)) for name, dataset in load_splits(data).items()}
     with progress_bar("cutting") as show:
         count = write_tiles(splits, output, cutting, show)
-    for dataset in splits.values():
-        announce(dataset)
+    announce(*splits.values())
     say(f"wrote {count} tiles to {output}")
 
 
-def announce(dataset: Dataset) -> None:
-    """Say which split was read, and what was left out of it."""
-    say(f"{dataset}: {len(dataset.scenes)} images, {len(dataset.objects.corners)} objects")
-    for note in dataset.notes:
+def announce(*datasets: Dataset) -> None:
+    """Says which splits were read, and what was left out of them or changed."""
+    for dataset in datasets:
+        say(f"{dataset}: {len(dataset.scenes)} images, {len(dataset.objects.corners)} objects")
+    for note in dict.fromkeys(note for dataset in datasets for note in dataset.notes):
         say(note)

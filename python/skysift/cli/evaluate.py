@@ -53,9 +53,10 @@ def evaluate(
             from skysift.evaluation.report import write_report
     rules = evaluation.Rules(task, score, split_names(classes), count_difficult, parse_class_map(class_map or []), iou)
     labels_optional = bool(save_results and not (report or as_json))
-    dataset = _load(data, zones, need_images=results is None, labels_optional=labels_optional)
+    dataset = _load(data, zones, need_images=results is None, labels_optional=labels_optional).with_bands(options.bands)
     with ExitStack() as stack:  # the folders are checked before the long part, and filled only if all goes well
-        saved, reported = (path and stack.enter_context(new_folder(path)) for path in (save_results, report))
+        saved = save_results and stack.enter_context(new_folder(save_results))
+        reported = saved if report and report == save_results else report and stack.enter_context(new_folder(report))
         if results:
             found = evaluation.read_submission(results, dataset, task or 1)
         else:
@@ -71,7 +72,7 @@ def evaluate(
                 return say(f"{dataset} has no labels, so the results are saved but not scored")
         scored = evaluation.Evaluation(found, dataset, rules)
         if reported:
-            write_report(scored, reported, options.bands)
+            write_report(scored, reported)
     announce(dataset)
     if scored.unknown_classes:
         names = ", ".join(scored.unknown_classes)

@@ -3,32 +3,49 @@
 from __future__ import annotations
 
 import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from skysift.core.files import failing_to_write
 from skysift.errors import OutputError
+
+UNFINISHED = "unfinished.part"
+"""Holds the files until all are written. It is not hidden, so that what a killed command leaves can be seen."""
 
 
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """Yield a scratch folder, whose files move into `path` only if the block ends without error."""
-    existed, scratch = True, None
-    try:
-        existed = path.exists()
-        if existed and (not path.is_dir() or any(not entry.name.startswith(".") for entry in path.iterdir())):
+    """Yields a scratch folder, whose files move into `path` only if the block ends without error.
+
+    What a killed command left in `path` is removed first.
+
+    Raises:
+        OutputError: `path` holds other files, is being written by another command, or cannot be written.
+    """
+    from filelock import FileLock, Timeout  # slow to load
+
+    with failing_to_write(path), ExitStack() as cleanup:
+        if not path.exists():
+            cleanup.callback(_remove_if_empty, path)
+        elif not path.is_dir() or any(e.name != UNFINISHED and not e.name.startswith(".") for e in path.iterdir()):
             raise OutputError(f"{path} already exists and is not an empty folder: name a new one")
-        path.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=".", suffix=".part", dir=path))
+        (path / UNFINISHED).mkdir(parents=True, exist_ok=True)
+        lock, scratch = FileLock(path / UNFINISHED / "lock"), path / UNFINISHED / "files"
+        try:
+            lock.acquire(timeout=0)  # the system frees it when its holder dies
+        except Timeout:
+            raise OutputError(f"another command is writing to {path}") from None
+        cleanup.callback(shutil.rmtree, path / UNFINISHED, ignore_errors=True)
+        cleanup.callback(lock.release)
+        for leftover in (scratch, *path.glob(f".{'?' * 8}.part")):  # the second kind is from version 0.1
+            shutil.rmtree(leftover, ignore_errors=True)
+        scratch.mkdir()
         yield scratch
         for entry in list(scratch.iterdir()):
             entry.rename(path / entry.name)
-    except OSError as error:
-        raise OutputError(f"cannot write {path}: {error.strerror or error}") from error
-    finally:
-        if scratch is not None:
-            shutil.rmtree(scratch, ignore_errors=True)
-        if not existed:
-            with suppress(OSError):  # it goes only if it is still empty
-                path.rmdir()
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()

@@ -1,4 +1,4 @@
-"""Anchor sizes by k-means with 1 - IoU as the distance (second paper, equation 2)."""
+"""Anchor sizes by k-means with 1 - IoU as the distance."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def anchor_curve(dataset: Dataset, most: int, seed: int = 0) -> list[Anchors]:
 
 
 def _iou(sizes: Floats, anchors: Floats) -> Floats:
-    """(k, N)."""
+    """(k, N) IoU of each anchor with each size, when their centres and axes are the same."""
     shared = np.minimum(anchors[:, :1], sizes[:, 0]) * np.minimum(anchors[:, 1:], sizes[:, 1])
     return shared / (anchors[:, :1] * anchors[:, 1:] + sizes[:, 0] * sizes[:, 1] - shared)
 

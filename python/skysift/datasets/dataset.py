@@ -144,6 +144,14 @@ class Dataset:
             for image in images
         )
 
+    @cached_property
+    def photo_names(self) -> tuple[str, ...]:
+        """`scene_names`, but the same for the tiles of one scene and for Roboflow's altered copies of one photo.
+
+        Those share their pixels, so they must not be divided between training and validation.
+        """
+        return tuple(re.sub(r"__[\d.]+__\d+___\d+$|\.rf\.[0-9A-Za-z]{20,}$", "", name) for name in self.scene_names)
+
     def with_bands(self, bands: Sequence[int] | None) -> Dataset:
         """A copy whose images are read from those red, green and blue bands, counted from 1."""
         return replace(self, scenes=[replace(scene, bands=tuple(bands) if bands else None) for scene in self.scenes])

@@ -1,24 +1,26 @@
-"""From the DATA that a user names to a data set: recognise its format, and choose its split."""
+"""From the DATA that a user names to a data set: choosing its split, and counting the images that it leaves out."""
 
 from __future__ import annotations
 
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
+from skysift.datasets import formats
 from skysift.datasets.dataset import Dataset, LabelledImage
 from skysift.datasets.disjoint import require_disjoint
-from skysift.datasets.formats import coco, dota, geo, layout, vedai, voc, yolo
-from skysift.datasets.formats.layout import ALL, Splits
+from skysift.datasets.formats import layout, unpacking, yolo_config
+from skysift.datasets.formats.layout import ALL, USUAL_SPLITS, AbsentSplitError, Splits
 from skysift.datasets.regions import within_zones
 from skysift.errors import InputError
+from skysift.imagery.images import list_images, unreadable_images
 
-USUAL_SPLITS = ("train", "val", "test")
+PathLike = str | os.PathLike[str]
 
 
 class NotLabelledError(InputError):
@@ -26,39 +28,129 @@ class NotLabelledError(InputError):
 
 
 def load_dataset(
-    data: str | os.PathLike[str], split: str | None = None, *, need_images: bool = True, zones: Path | None = None
+    data: PathLike, split: str | None = None, *, need_images: bool = True, zones: PathLike | None = None
 ) -> Dataset:
-    """Read a labelled set in any format, from its folder or its main file.
+    """Reads a labelled set in any format.
 
-    `data` may end in a split's name, as in `vedai:fold01`. If it does not and the set has splits, `split` is
-    read, or else all of them. Without `need_images`, labels whose images are absent are enough.
+    Args:
+        data: The set's folder, main file or zip file. It may end in a split's name, as in `vedai:fold01`.
+        split: The split to read if `data` names none and the set has several. By default, all are read.
+        need_images: Whether labels whose images are absent are an error.
+        zones: A vector file of polygons around the only ground that is labelled.
+
+    Returns:
+        The set, whose `notes` count whatever was left out or changed.
+
+    Raises:
+        InputError: The set is missing, damaged or ambiguous, lacks the split, or has an image in both train and val.
     """
-    path, named = _parse(data)
-    with _reading(path):
-        splits = _find(path)
-        name = named or (split if split and splits.keys() != {ALL} else ALL)
-        dataset = _load(path, splits, name, need_images)
-        if name == "train" and not named and "val" in splits:
-            _require_held_out(dataset, splits, path)
+    with _opening(data, Path(zones) if zones else None) as source:
+        has_several = len(source.splits.keys() - {ALL}) > 1 and bool(source.splits.keys() & USUAL_SPLITS)
+        name = source.named or (split if split and has_several else ALL)
+        dataset = source.load(name, need_images)
+        if name == "train" and not source.named and "val" in source.splits:
+            try:  # a YAML file or an image list can put an image in both
+                with suppress(AbsentSplitError):
+                    require_disjoint([dataset], source.splits["val"]())
+            except InputError as error:
+                hint = f"to train without checking the val split, name {source.path}:train"
+                raise InputError(f"{error} ({hint})") from error
         return within_zones(dataset, zones) if zones else dataset
 
 
-def load_splits(data: str | os.PathLike[str]) -> dict[str, Dataset]:
-    """A set's train, val and test splits, where it is made of those; or else all that `data` names, as `all`."""
-    path, named = _parse(data)
-    with _reading(path):
-        splits = _find(path)
-        if named or ALL in splits:
-            return {ALL: _load(path, splits, named or ALL, True)}
-        return {name: _load(path, splits, name, True) for name in USUAL_SPLITS if name in splits}
+def load_splits(data: PathLike) -> dict[str, Dataset]:
+    """A set's train, val and test splits, where it is made of those; or else all that `data` names, as `all`.
+
+    Raises:
+        InputError: The set is missing, damaged or ambiguous.
+    """
+    with _opening(data) as source:
+        if source.named or ALL in source.splits or not source.splits.keys() & USUAL_SPLITS:
+            return {ALL: source.load(source.named or ALL)}
+        loaded, absent = {}, []
+        for name in (name for name in USUAL_SPLITS if name in source.splits):
+            try:
+                loaded[name] = source.load(name)
+            except AbsentSplitError as error:
+                absent.append(error)
+        if not loaded:
+            raise absent[0]
+        notes = [f"split left out: {error}" for error in absent]
+        return {name: replace(dataset, notes=(*dataset.notes, *notes)) for name, dataset in loaded.items()}
 
 
 def load_unlabelled(folder: Path) -> Dataset:
-    """The images in a folder, or in its `images`, as a set with no classes."""
+    """The images of a folder, as a set with no classes. Raises `InputError` if there are none."""
     with _reading(folder):
-        if not (images := layout.images_in(folder / "images", folder)):
+        if not (images := layout.images_of(folder) if folder.is_dir() else []):
             raise InputError(f"{folder} holds neither labels nor images")
     return Dataset(folder, [LabelledImage.of(image, []) for image in images])
+
+
+@dataclass(frozen=True)
+class _Source:
+    path: Path
+    """As the user gave it."""
+    place: Path
+    """Where its files are, which for an archive is elsewhere."""
+    named: str | None
+    """The split that the user named."""
+    splits: Splits
+
+    def load(self, name: str, need_images: bool = True) -> Dataset:
+        splits = self.splits
+        is_divisible = ALL in splits or len(splits) == 1
+        share = re.fullmatch("(train|val)([1-9][0-9]?)", name) if is_divisible and name not in splits else None
+        if name not in (*splits, ALL) and not share:
+            names = ", ".join(dict.fromkeys([*splits, ALL, *(["train70", "val30"] * is_divisible)]))
+            raise InputError(f"{self.path} has no split {name!r}: name one as in {self.path}:{ALL}, from {names}")
+        dataset = splits[name]() if name in splits else formats.read_whole(splits)
+        notes = [f"{self.path} is unpacked in {self.place}"] if self.place != self.path else []
+        if dataset.scenes and (share or name in (ALL, *USUAL_SPLITS)):
+            notes += self._left_out(dataset, name)
+        if share and dataset.scenes:
+            dataset = _share(dataset, share[1], int(share[2]))
+        dataset = replace(dataset, root=self.path, split=None if name == ALL else name, notes=(*dataset.notes, *notes))
+        if not dataset.scenes:
+            raise AbsentSplitError(f"{dataset} holds no images")
+        if need_images and (missing := [scene.image for scene in dataset.scenes if not os.path.isfile(scene.image)]):  # noqa: PTH113
+            raise InputError(*layout.note_on(missing, f"{dataset} has labels for missing images"))
+        return dataset
+
+    def _left_out(self, dataset: Dataset, split: str) -> list[str]:
+        """Lines about the images that lie with the set, and are neither in `dataset` nor in another usual split."""
+        top = self.place if self.place.is_dir() else self.place.parent
+        folders = list(dict.fromkeys(scene.image.parent for scene in dataset.scenes if scene.image.parent.is_dir()))
+        is_own_folder = any(folder.resolve().is_relative_to(top.resolve()) for folder in folders)
+        if self.place.is_dir() or (self.place.suffix.lower() in yolo_config.SUFFIXES and is_own_folder):
+            folders = [folder for folder in layout.walk(top) if not layout.in_other_split(folder / "any", top, split)]
+        strays = _without([image for folder in folders for image in list_images(folder)], dataset)
+        for other in USUAL_SPLITS if split in USUAL_SPLITS else ():
+            if strays and other != split and other in self.splits:
+                with suppress(InputError):
+                    strays = _without(strays, self.splits[other]())
+        unreadable = [image for folder in folders for image in unreadable_images(folder)]
+        reason = "in no split or with no labels" if split in USUAL_SPLITS else "with no labels"
+        return [
+            *layout.note_on(strays, f"images left out, {reason}"),
+            *layout.note_on(unreadable, "images left out, in a format that cannot be read"),
+        ]
+
+
+def _without(images: Sequence[Path], dataset: Dataset) -> list[Path]:
+    real = cache(Path.resolve)
+    known = {(real(scene.image.parent), scene.image.name) for scene in dataset.scenes}
+    return [image for image in images if (real(image.parent), image.name) not in known]
+
+
+@contextmanager
+def _opening(data: PathLike, zones: Path | None = None) -> Iterator[_Source]:
+    path, named = _parse(data)
+    with _reading(path):
+        place = unpacking.unzipped(path) if path.suffix.lower() == ".zip" and path.is_file() else path
+        if not (splits := formats.find_splits(place, zones)):
+            raise NotLabelledError(f"{path} is not a labelled set: found no {formats.NAMES} labels")
+        yield _Source(path, place, named, {name: cache(read) for name, read in splits.items()})
 
 
 @contextmanager
@@ -69,79 +161,21 @@ def _reading(path: Path) -> Iterator[None]:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from error
 
 
-def _parse(data: str | os.PathLike[str]) -> tuple[Path, str | None]:
+def _parse(data: PathLike) -> tuple[Path, str | None]:
+    """The path, and the split's name that follows it."""
     whole = os.fspath(data)
     before, _, name = whole.rpartition(":")
     if os.path.exists(whole):  # noqa: PTH110 - Path("") would be the working folder
         return Path(whole), None
     if before and name and os.path.exists(before):  # noqa: PTH110
-        return Path(before), name
+        return Path(before), layout.split_named(name) if name.isalpha() and layout.split_named(name) else name
     raise InputError(f"{before if re.fullmatch(r'[a-z0-9]+', name) and before else whole} does not exist")
 
 
-def _find(path: Path) -> Splits:
-    if splits := _find_here(path) or _find_in_folders(_find_here, path):
-        return splits
-    raise NotLabelledError(
-        f"{path} is not a labelled set: found no DOTA, VEDAI, YOLO, COCO, VOC, GeoJSON or GPKG labels"
-    )
-
-
-def _find_here(path: Path) -> Splits:
-    # Some DOTA sets come with a data.yaml; and GeoJSON beside other labels is more likely a detector's results.
-    finders = dota.find, partial(_find_in_folders, dota.find), vedai.find, yolo.find, coco.find, voc.find, geo.find
-    return next(filter(None, (find(path) for find in finders)), {})
-
-
-def _find_in_folders(find: Callable[[Path], Splits], path: Path) -> Splits:
-    """Folders called train, val and test that are each a set of their own."""
-    found = {folder: find(folder) for folder in layout.folders_in(path) if layout.split_named(folder.name)}
-    folders = layout.by_split(folder for folder, splits in found.items() if splits)
-    return {name: partial(_whole, found[folder]) for name, folder in folders.items()}
-
-
-def _load(path: Path, splits: Splits, name: str, need_images: bool) -> Dataset:
-    if name in splits:
-        dataset = splits[name]()
-    elif name == ALL:
-        dataset = _whole(splits)
-    elif ALL in splits and (share := re.fullmatch("(train|val)([1-9][0-9]?)", name)):
-        dataset = _share(splits[ALL](), share[1], int(share[2]))
-    else:
-        names = [*splits, "train70", "val30"] if ALL in splits else [*splits, ALL]
-        raise InputError(f"{path} has no split {name!r}: name one as in {path}:{names[0]}, from {', '.join(names)}")
-    dataset = replace(dataset, root=path, split=None if name == ALL else name)
-    if not dataset.scenes:
-        raise InputError(f"{dataset} holds no images")
-    if need_images and (missing := [scene.image for scene in dataset.scenes if not scene.image.is_file()]):
-        raise InputError(*layout.note_on(missing, f"{dataset} has labels for missing images"))
-    return dataset
-
-
-def _whole(splits: Splits) -> Dataset:
-    return splits[ALL]() if ALL in splits else joined([load() for load in splits.values()])
-
-
-def joined(parts: Sequence[Dataset]) -> Dataset:
-    """One set with each image of `parts` once."""
-    scenes = {scene.image: scene for part in parts for scene in part.scenes}
-    declared = dict.fromkeys(name for part in parts for name in part.declared)
-    notes = dict.fromkeys(note for part in parts for note in part.notes)
-    return Dataset(parts[0].root, list(scenes.values()), tuple(declared), notes=tuple(notes))
-
-
 def _share(whole: Dataset, side: str, percent: int) -> Dataset:
-    """`train70` is the first 70% of the images and `val30` the rest, in an order that depends only on their names."""
-    order = sorted(whole.scene_names, key=lambda name: hashlib.sha256(os.fsencode(name)).digest())
+    """`train70` is the first 70% of the photos and `val30` the rest, in an order that depends only on their names."""
+    order = sorted(set(whole.photo_names), key=lambda name: hashlib.sha256(os.fsencode(name)).digest())
     trained = set(order[: round(len(order) * (percent if side == "train" else 100 - percent) / 100)])
-    pairs = zip(whole.scenes, whole.scene_names, strict=True)
+    pairs = zip(whole.scenes, whole.photo_names, strict=True)
     scenes = [scene for scene, name in pairs if (name in trained) == (side == "train")]
     return replace(whole, scenes=scenes, declared=whole.classes)
-
-
-def _require_held_out(train: Dataset, splits: Splits, path: Path) -> None:
-    """A YAML file or an image list can put an image in both splits."""
-    try:
-        require_disjoint([train], splits["val"]())
-    except InputError as error:
-        raise InputError(f"{error} (to train without checking the val split, name {path}:train)") from error

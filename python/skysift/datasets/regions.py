@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import shapely
 
 from skysift.datasets.dataset import Dataset, LabelledImage
 from skysift.errors import InputError
 
+if TYPE_CHECKING:
+    from skysift.analysis.zones import Zones
 
-def within_zones(dataset: Dataset, zones: str | os.PathLike[str]) -> Dataset:
+
+def within_zones(dataset: Dataset, zones: Zones | str | os.PathLike[str]) -> Dataset:
     """Marks the ground in some zones as the only ground that is labelled.
 
     Args:
@@ -27,14 +31,14 @@ def within_zones(dataset: Dataset, zones: str | os.PathLike[str]) -> Dataset:
     """
     from skysift.analysis.zones import Zones  # pyproj is slow to load
 
-    polygons, scenes = Zones.read(zones), []
+    polygons, scenes = zones if isinstance(zones, Zones) else Zones.read(zones), []
     for labelled in dataset.scenes:
         with labelled.open() as scene:
             region = polygons.on(scene.origin).region.intersection(shapely.box(0, 0, scene.width, scene.height))
         if region.area > 0:
             scenes.append(_within(labelled, region))
     if not scenes:
-        raise InputError(f"no zone of {zones} lies on an image of {dataset}")
+        raise InputError(f"no zone of {polygons.path} lies on an image of {dataset}")
     images = len(dataset.scenes) - len(scenes)
     objects = len(dataset.objects.corners) - sum(int(scene.covers(scene.corners).sum()) for scene in scenes)
     notes = [f"left out, outside the zones: {images} images and {objects} objects"] if images or objects else []

@@ -13,24 +13,27 @@ from skysift.datasets.anchors import Anchors
 from skysift.datasets.dataset import Dataset
 from skysift.datasets.drawing import draw
 from skysift.reporting.charts import chart
+from skysift.reporting.colours import class_colour
 
 BINS = 50
 SAMPLES = 8
 
 
 def write_stats_report(dataset: Dataset, folder: Path) -> None:
+    """Writes charts of counts, sizes and positions, and a few images with their labels, into `folder`."""
     _class_counts(dataset, folder / "classes.png")
     centres, sizes = stats.relative_boxes(dataset)
     _heat_map(sizes, sizes.max(initial=0.01), ("width", "height"), folder / "sizes.png")
     _heat_map(centres, 1, ("x", "y"), folder / "positions.png", downward=True)
-    (folder / "labels").mkdir()
+    legend = {name: class_colour(class_id) for class_id, name in enumerate(dataset.classes)}
     labelled = [pair for pair in zip(dataset.scenes, dataset.scene_names, strict=True) if len(pair[0].names)]
     for scene, name in labelled[:: max(1, len(labelled) // SAMPLES)][:SAMPLES]:
         class_ids = np.array([dataset.classes.index(label) for label in scene.names])
-        draw(scene.image, scene.corners, class_ids, dataset.classes, folder / "labels" / f"{name}.jpg")
+        draw(scene, scene.corners, class_ids, legend, folder / "labels" / f"{name}.jpg")
 
 
 def write_anchors_report(dataset: Dataset, curve: Sequence[Anchors], chosen: Anchors, folder: Path) -> None:
+    """Writes a chart of AvgIoU against k, and of the chosen anchors among the objects' sizes, into `folder`."""
     with chart(folder / "anchors.png", 10, 4.5) as figure:
         left, right = figure.subplots(1, 2)
         counts = range(1, len(curve) + 1)
@@ -52,7 +55,7 @@ def _class_counts(dataset: Dataset, path: Path) -> None:
 
 
 def _heat_map(points: Floats, limit: float, titles: tuple[str, str], path: Path, downward: bool = False) -> None:
-    """The first paper's figures 7 and 8."""
+    """How many of (N, 2) points, from 0 to `limit`, fall in each cell of a grid."""
     counts, edges, _ = np.histogram2d(points[:, 0], points[:, 1], bins=BINS, range=[(0, limit)] * 2)
     with chart(path, 6, 5) as figure:
         axes = figure.subplots()

@@ -22,6 +22,7 @@ def sides(corners: Floats) -> Floats:
 
 
 def summarise(dataset: Dataset) -> dict[str, Any]:
+    """Counts and median sides as plain data: those of the whole set, then each class's under `classes`."""
     objects, classes = dataset.objects, {}
     sizes = sides(objects.corners)
     for class_id, name in enumerate(dataset.classes):
@@ -53,6 +54,7 @@ def relative_boxes(dataset: Dataset) -> tuple[Floats, Floats]:
 
 
 def format_summary(summary: dict[str, Any]) -> str:
+    """A table of what `summarise` gives."""
     rows = [[name, *figures.values()] for name, figures in summary["classes"].items()]
     titles = ["class", "objects", "difficult", "images", "median short side", "median long side"]
     overall = ["all", summary["objects"], summary["difficult"], summary["images"], None, None]

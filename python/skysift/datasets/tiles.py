@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,13 +12,12 @@ import numpy as np
 
 from skysift import ops
 from skysift.core.folders import new_folder
+from skysift.core.window import Window
 from skysift.datasets import quads
 from skysift.datasets.dataset import Dataset, LabelledImage
 from skysift.datasets.formats import dota
 from skysift.datasets.formats.layout import ALL
 from skysift.errors import InputError, OptionError
-from skysift.imagery.images import open_raster
-from skysift.imagery.raster import cut_tiles
 from skysift.pipeline import tiling
 
 WHOLE_ENOUGH = 0.7
@@ -28,6 +26,8 @@ WHOLE_ENOUGH = 0.7
 
 @dataclass(frozen=True)
 class Cutting:
+    """How to cut: the largest side of a tile and the least overlap in pixels, and which tiles to write, as what."""
+
     tile: int
     overlap: int
     image_format: str = "png"
@@ -42,7 +42,12 @@ class Cutting:
 def write_tiles(
     splits: Mapping[str, Dataset], output: Path, cutting: Cutting, progress: Callable[[float], None] = lambda _: None
 ) -> int:
-    """Write the splits, as `load_splits` gives them, to a new folder. Returns how many tiles there are."""
+    """Writes the splits, as `load_splits` gives them, to a new folder, and returns how many tiles there are.
+
+    Raises:
+        InputError: An image cannot be read, or no tile of a split is kept.
+        OutputError: The folder is not empty, or cannot be written.
+    """
     total, done, count = sum(len(dataset.scenes) for dataset in splits.values()), itertools.count(1), 0
     with new_folder(output) as top:
         for name, dataset in splits.items():
@@ -59,29 +64,34 @@ def write_tiles(
     return count
 
 
-def _cut(scene: LabelledImage, prefix: Path, cutting: Cutting) -> Iterator[LabelledImage]:
-    """Write each tile's image, under the name that the devkit's merging reads its place from."""
-    with closing(open_raster(scene.image)) as raster:
-        size = raster.origin.width, raster.origin.height
+def _cut(labelled: LabelledImage, prefix: Path, cutting: Cutting) -> Iterator[LabelledImage]:
+    """Writes each tile's image, under the name that the devkit's merging reads its place from."""
+    with labelled.open() as scene:
+        size = scene.width, scene.height
         grid = tiling.plan(*size, cutting.tile, cutting.overlap)
-        starts = np.array([(left, top) for top in grid.tops for left in grid.lefts])
-        windows = np.hstack([starts, np.minimum(starts + np.array([grid.tile_width, grid.tile_height]), size)])
-        parts = _labels_by_window(scene, windows, size)
-        for (left, top, right, bottom), part, pixels in zip(windows, parts, cut_tiles(raster, grid), strict=True):
+        windows = [Window(w.left, w.top, min(w.right, scene.width), min(w.bottom, scene.height)) for w in grid]
+        for window, part in zip(windows, _labels_by_window(labelled, windows, size), strict=True):
+            scene.raster.release(window.top)
             if len(part.names) or not cutting.skip_empty:
-                path = Path(f"{prefix}__1__{left}___{top}.{cutting.image_format}")
-                bgr = cv2.cvtColor(pixels[: bottom - top, : right - left], cv2.COLOR_RGB2BGR)
+                path = Path(f"{prefix}__1__{window.left}___{window.top}.{cutting.image_format}")
+                bgr = cv2.cvtColor(scene.raster.read(window), cv2.COLOR_RGB2BGR)
                 path.write_bytes(cv2.imencode(path.suffix, bgr)[1].tobytes())
-                yield replace(part, image=path)
+                yield replace(part, image=path, bands=None)
 
 
-def _labels_by_window(scene: LabelledImage, windows: np.ndarray, size: tuple[int, int]) -> Iterator[LabelledImage]:
-    """The objects that reach into each of (N, 4) windows, whole, in that window's pixels."""
-    frames = quads.upright(np.vstack([windows, (0, 0, *size)]))
-    frame_ids, rows, shared = ops.intersections(frames, [0] * len(frames), scene.corners, [0] * len(scene.corners))
-    order = np.lexsort((rows, frame_ids))
-    *in_window, in_image = np.split(order, np.searchsorted(frame_ids[order], range(1, len(frames))))
-    visible = np.bincount(rows[in_image], shared[in_image], len(scene.corners))
-    for window, pairs in zip(windows, in_window, strict=True):
-        part, is_cut = scene.take(rows[pairs]), shared[pairs] <= WHOLE_ENOUGH * visible[rows[pairs]]
-        yield replace(part, corners=part.corners - window[:2], difficult=part.difficult | is_cut)
+def _labels_by_window(labelled: LabelledImage, windows: list[Window], size: tuple[int, int]) -> Iterator[LabelledImage]:
+    """The objects that reach into each window, whole, in that window's pixels."""
+    in_image = _shared_areas([Window(0, 0, *size)], labelled)
+    visible = np.bincount(in_image[1], in_image[2], len(labelled.corners))  # the image's own edge cuts nothing
+    window_ids, rows, shared = _shared_areas(windows, labelled)
+    order = np.lexsort((rows, window_ids))
+    groups = np.split(order, np.searchsorted(window_ids[order], range(1, len(windows))))
+    for window, pairs in zip(windows, groups, strict=True):
+        part, is_cut = labelled.take(rows[pairs]), shared[pairs] <= WHOLE_ENOUGH * visible[rows[pairs]]
+        yield replace(part, corners=part.corners - (window.left, window.top), difficult=part.difficult | is_cut)
+
+
+def _shared_areas(windows: list[Window], labelled: LabelledImage) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each window and object that overlap: their indexes, and the area that they share."""
+    frames = quads.upright([(window.left, window.top, window.right, window.bottom) for window in windows])
+    return ops.intersections(frames, [0] * len(frames), labelled.corners, [0] * len(labelled.corners))

@@ -59,7 +59,7 @@ def find_enclosing_pairs(found: Floats, found_scenes: Integers, labelled: Floats
 
     exact = find_pairs(found, found_scenes, labelled[others], labelled_scenes[others])
     exact = exact._replace(objects=others[exact.objects])
-    return _in_order(Pairs(*map(np.concatenate, zip(enclosing, exact, strict=True))))
+    return _in_order(Pairs._make(map(np.concatenate, zip(enclosing, exact, strict=True))))
 
 
 def _areas(extents: Floats) -> Floats:

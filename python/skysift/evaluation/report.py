@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +17,12 @@ from skysift.reporting.charts import chart
 WORST_IMAGES = 10
 MAX_WRITTEN_CLASSES = 30
 """A larger confusion matrix has colours but no numbers."""
-_LEGEND = ("missed", "difficult", "false", "correct")  # in the palette's order: yellow, blue, pink, green
+COLOURS = {"missed": (255, 230, 0), "difficult": (40, 130, 255), "false": (255, 90, 200), "correct": (0, 230, 70)}
+"""Yellow, blue, pink and green, as RGB."""
 
 
-def write_report(evaluation: Evaluation, folder: Path, bands: Sequence[int] | None = None) -> None:
-    """Writes the figures, two charts and the worst images, drawn from those `bands`, into an empty folder."""
+def write_report(evaluation: Evaluation, folder: Path) -> None:
+    """Writes the figures, two charts and the worst images into an empty folder."""
     worst = _worst_scenes(evaluation)
     figures = evaluation.summary() | {
         "confusion": {"classes": evaluation.dataset.classes, "counts": evaluation.confusion_matrix.tolist()},
@@ -34,7 +34,7 @@ def write_report(evaluation: Evaluation, folder: Path, bands: Sequence[int] | No
     for rank, index in enumerate(worst, 1):
         if evaluation.dataset.scenes[index].image.is_file():  # result files can be scored without the images
             name = evaluation.dataset.scene_names[index]
-            _draw_scene(evaluation, index, bands, folder / "worst" / f"{rank:02}-{name}.jpg")
+            _draw_scene(evaluation, index, folder / "worst" / f"{rank:02}-{name}.jpg")
 
 
 def _worst_scenes(evaluation: Evaluation) -> dict[int, dict[str, int]]:
@@ -46,7 +46,7 @@ def _worst_scenes(evaluation: Evaluation) -> dict[int, dict[str, int]]:
     return {index: {"missed": missed[index], "false": false[index]} for index in worst if missed[index] + false[index]}
 
 
-def _draw_scene(evaluation: Evaluation, index: int, bands: Sequence[int] | None, path: Path) -> None:
+def _draw_scene(evaluation: Evaluation, index: int, path: Path) -> None:
     matches, objects, results = evaluation.matches_at_score, evaluation.objects, evaluation.results
     labelled, found = objects.scene_ids == index, results.scene_ids == index
     groups = (
@@ -56,7 +56,7 @@ def _draw_scene(evaluation: Evaluation, index: int, bands: Sequence[int] | None,
         results.corners[found & (matches >= 0)],
     )
     kinds = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-    draw(evaluation.dataset.scenes[index].image, np.concatenate(groups), kinds, _LEGEND, path, bands)
+    draw(evaluation.dataset.scenes[index], np.concatenate(groups), kinds, COLOURS, path)
 
 
 def _plot_confusion(evaluation: Evaluation, path: Path) -> None:

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import shapely
 
 from skysift.core.boxes import Floats, Integers
 from skysift.core.detections import Detections
 from skysift.datasets.classes import find_classes, rename_classes
-from skysift.datasets.dataset import Dataset
+from skysift.datasets.dataset import Dataset, LabelledImage
 from skysift.detector import Detector
 from skysift.pipeline.options import Options
+
+if TYPE_CHECKING:
+    from skysift.analysis.zones import PixelZones
+    from skysift.core.origin import Origin
 
 MIN_SCORE = 0.01
 """A model is run down to this score, so that its curves reach their ends."""
@@ -71,16 +76,16 @@ def detect_all(
 
     Args:
         detector: The model to run.
-        dataset: The images. The `gsd` in their labels is used where neither the options nor the file give one.
+        dataset: The images, which are opened as `LabelledImage.open` does and searched only around their regions.
         progress: Called with the share of the images that are done.
-        options: Detection's options, whose score is not used.
+        options: Detection's options. Their `gsd` and `bands` override the set's, and their score is not used.
         **changes: Any field of `Options`, such as `tile=512`.
 
     Raises:
         InputError: An image cannot be read.
     """
-    options = replace(options or Options(), **changes | {"score": MIN_SCORE})
-    images = [scene.image for scene in dataset.scenes]
+    options = replace(replace(options or Options(), **changes), score=MIN_SCORE)
+    images = [(scene.image, _options_for(scene, options)) for scene in dataset.scenes]
 
     def run() -> Iterable[Detections]:
         for done, found in enumerate(detector.stream(images, options=options), 1):
@@ -89,3 +94,23 @@ def detect_all(
 
     manifest = detector.manifest
     return Results.of(run(), [manifest.score if p.score is None else p.score for p in manifest.class_profiles()])
+
+
+def _options_for(scene: LabelledImage, options: Options) -> Options:
+    scene = replace(scene, bands=tuple(options.bands)) if options.bands else scene
+    own: dict[str, Any] = {"gsd": options.gsd or scene.fallback_gsd, "bands": scene.bands}
+    if scene.region is not None:  # a box that finds an object at the region's edge may be centred beyond it
+        own["zones"] = _Region(scene.region.buffer(scene.boxes[:, 2:4].max(initial=0) / 2))
+    return replace(options, **own)
+
+
+@dataclass(frozen=True)
+class _Region:
+    """Ground in one image's pixels, in the form that detection takes zones in."""
+
+    shape: shapely.Geometry
+
+    def on(self, origin: Origin) -> PixelZones:
+        from skysift.analysis.zones import PixelZones  # pyproj is slow to load
+
+        return PixelZones(("labelled",), np.array([self.shape], object))

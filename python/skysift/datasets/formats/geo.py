@@ -1,125 +1,158 @@
-"""GeoJSON or GeoPackage labels over georeferenced images, each in any coordinate system."""
+"""Labels on a map, such as GeoJSON, GeoPackages and Shapefiles, over images in any coordinate system."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from contextlib import closing
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
+import shapely
+import shapely.affinity
 
-from skysift.core.boxes import Floats
-from skysift.core.georeference import AffineGeoreference, Georeference
+from skysift.core.georeference import WGS84, reproject
+from skysift.core.origin import Origin
 from skysift.datasets import quads
-from skysift.datasets.dataset import Dataset, Label, LabelledImage
+from skysift.datasets.dataset import Dataset, Label
 from skysift.datasets.formats import layout
-from skysift.datasets.formats.vectors import Layer, read_layers
+from skysift.datasets.formats.collector import Collector
+from skysift.datasets.formats.documents import starts_with
 from skysift.errors import InputError
-from skysift.imagery.images import open_raster
-from skysift.imagery.resolution import ground_resolution, pixel_sides
-from skysift.imagery.scene import image_size
+from skysift.imagery.scene import open_scene
 
-SUFFIXES = (".geojson", ".gpkg")
-_LONGITUDE_LATITUDE = "EPSG:4326"
+if TYPE_CHECKING:
+    from skysift.datasets.formats.vectors import MapObjects
+
+SUFFIXES = (".geojson", ".json", ".gpkg", ".shp", ".fgb")
+_PIXELS, _OWN_CRS = "pixels", "the image's own CRS"
+"""What coordinates can be in, besides a named CRS."""
+_FRAME_POINTS = 9  # along each side of an image, whose outline a change of projection bends
 
 
-def find(path: Path) -> layout.Splits:
+def find(path: Path, zones: Path | None = None) -> layout.Splits:
+    """The splits of a vector file, or of those in a folder or its `labels`. The file of `zones` holds no labels."""
     if path.is_file():
-        root = path.parent.parent if path.parent.name == "labels" else path.parent
-        return {layout.ALL: partial(_read, root, [path])} if path.suffix.lower() in SUFFIXES else {}
-    files = layout.files_in(path, *SUFFIXES) or layout.files_in(path / "labels", *SUFFIXES)
-    if len(named := layout.by_split(file for file in files if file.stem.lower() in ("train", "val", "test"))) > 1:
-        return {name: partial(_read, path, [file]) for name, file in named.items()}
-    return {layout.ALL: partial(_read, path, files)} if files else {}
+        root, files = layout.root_of(path), [path] if path.suffix.lower() in SUFFIXES else []
+    else:
+        folders = (path, *layout.folders_in(path, *layout.LABEL_FOLDERS))
+        root, files = path, [file for folder in folders for file in layout.files_in(folder, *SUFFIXES)]
+    files = [file for file in files if file.suffix.lower() != ".json" or starts_with(file, rb'"Feature(Collection)?"')]
+    files = [file for file in files if not (zones and zones.exists() and file.samefile(zones))]
+    groups = layout.by_split([file for file in files if file.parent == files[0].parent])
+    if len(groups.keys() & layout.USUAL_SPLITS) < 2 and files:
+        return {layout.ALL: partial(_read, root, [file for group in groups.values() for file in group], True, zones)}
+    return {name: partial(_read, root, group, False, zones) for name, group in groups.items()}
 
 
-def _read(root: Path, files: list[Path]) -> Dataset:
+def _read(root: Path, files: list[Path], is_whole: bool, zones: Path | None) -> Dataset:
     """A file named as an image is that image's. Any other file labels each image that it lies over."""
-    images = layout.by_stem(layout.images_in(root / "images", root))
-    if not images:
+    from skysift.analysis.vectors import read_layers  # pyproj is slow to load
+    from skysift.datasets.formats.vectors import objects_of
+
+    collector, origins = Collector(root), {}
+    for image in layout.images_of(root):
+        with open_scene(image) as scene:
+            origins[image] = scene.origin
+    if not origins:
         raise InputError(f"{root} has no image for {files[0].name} to lie over")
-    layout.by_stem(files)  # one set of labels in both formats would count twice
+    named = {key: image for image in origins for key in (image.stem, image.name)}
+    layout.by_stem(files)  # one set of labels in two formats would count twice
+    per_image = any(file.stem in named for file in files)
     labels: dict[Path, list[Label]] = defaultdict(list)
-    notes = []
+    covered: set[Path] = set()
     for file in files:
-        own = images.get(file.stem)
+        own = named.get(file.stem)
         if own:
             labels.setdefault(own, [])  # an empty file marks an image without objects
         for layer in read_layers(file):
-            if outside := _place(layer, [own] if own else list(images.values()), labels):
-                notes.append(f"left out, on no image: {outside} of the {len(layer.names)} labels in {file}")
-    scenes = [LabelledImage.of(image, labels[image], _gsd(image)) for image in images.values() if image in labels]
-    unused = [image for image in images.values() if image not in labels]
-    return Dataset(root, scenes, notes=(*notes, *layout.note_on(unused, "left out, with no label on it")))
+            if not len((objects := objects_of(layer, file, named, collector)).shapes):
+                continue
+            placed, under = _place(objects, [origins[own]] if own else list(origins.values()), labels, collector)
+            if not placed and (own or not per_image):
+                raise InputError(f"no label in {file} lies on {own or f'an image of {root}'}: check its CRS")
+            collector.note("labels left out, on no image", file, len(objects.shapes) - placed)
+            covered |= under
+    for image in origins:
+        # In a set with splits, an image without this split's labels may hold another's.
+        if image not in labels and is_whole and (zones or image in covered):
+            collector.note("images taken as empty, with no object on them", image)
+        elif image not in labels:
+            continue
+        collector.add(image, labels[image], files[0])
+    dataset = collector.dataset()
+    if not dataset.scenes:
+        raise InputError(f"{files[0]} holds no polygons, and only polygons can be labels")
+    return dataset
 
 
-def _place(layer: Layer, images: list[Path], labels: dict[Path, list[Label]]) -> int:
-    """Add the layer's objects to the labels of each image that they touch. Returns how many touch none."""
-    from skysift.imagery.gdal import read_georeference  # GDAL is slow to load
+def _place(
+    objects: MapObjects, origins: list[Origin], labels: dict[Path, list[Label]], collector: Collector
+) -> tuple[int, set[Path]]:
+    """Adds objects to the labels of each image that they touch.
 
-    if not layer.outlines:
-        return 0
-    starts = np.cumsum([0, *map(len, layer.outlines)])
-    placed = np.zeros(len(layer.outlines), bool)
-    on_map: dict[str, tuple[Floats, Floats]] = {}  # for each CRS: the points, and the extent of each outline
-    for image in images:
-        georeference = read_georeference(image) or _pixels_as_map(layer, image, len(images))
-        if georeference.crs not in on_map:
-            points = _project(layer, georeference.crs)
-            extents = np.hstack([np.minimum.reduceat(points, starts[:-1]), np.maximum.reduceat(points, starts[:-1])])
-            on_map[georeference.crs] = points, extents
-        points, extents = on_map[georeference.crs]
-        frame = quads.upright([0, 0, *image_size(image)])
-        for index in np.flatnonzero(_touching(extents, georeference.to_map(frame))):
-            corners = quads.around(_to_pixels(points[starts[index] : starts[index + 1]], georeference))
-            if _touching(quads.extents(corners[None]), frame).all():
-                labels[image].append(Label(corners, layer.names[index], layer.difficult[index]))
-                placed[index] = True
-    if not placed.any():
-        raise InputError(
-            f"no label in {layer.path} lies on {images[0]}{' or the others' * (len(images) > 1)}: check its CRS"
-        )
-    return int((~placed).sum())
-
-
-def _touching(extents: Floats, frame: Floats) -> np.ndarray:
-    """Which of (N, 4) extents overlap the extent of a (1, 4, 2) frame."""
-    (limits,) = quads.extents(frame)
-    return (extents[:, :2] < limits[2:]).all(1) & (extents[:, 2:] > limits[:2]).all(1)
+    Returns:
+        How many objects were placed, and the images whose middle is among them.
+    """
+    origins = [origin for origin in origins if origin.georeference] or origins
+    tree, spread = shapely.STRtree(objects.shapes), shapely.geometrycollections(objects.shapes).convex_hull
+    for system in _possible_systems(objects, origins):
+        placed, under = set(), set()
+        for origin in origins:
+            frame = _frame(origin, system, objects)
+            if spread.intersects(shapely.multipoints(shapely.centroid(shapely.get_parts(frame)))):
+                under.add(origin.image)
+            for index in np.sort(tree.query(frame, "intersects")):
+                points = _to_pixels(shapely.get_coordinates(objects.shapes[index]), origin, system)
+                size = origin.width, origin.height
+                if np.isfinite(points).all() and (points.max(0) > 0).all() and (points.min(0) < size).all():
+                    labels[origin.image].append(
+                        Label(quads.around(points), objects.names[index], objects.difficult[index])
+                    )
+                    placed.add(index)
+        if placed:
+            if system in (_PIXELS, _OWN_CRS) and origins[0].georeference:
+                collector.note(f"files that name no CRS, taken to be in {system}", objects.path)
+            return len(placed), under
+    return 0, set()
 
 
-def _pixels_as_map(layer: Layer, image: Path, image_count: int) -> Georeference:
-    """Over an image that is on no map, labels are in pixels, as `skysift detect` writes them."""
-    if layer.crs or image_count > 1:
-        raise InputError(f"{image} has no georeference, so {layer.path} cannot be placed on it")
-    return AffineGeoreference("", (1, 0, 0, 0, 1, 0))
+def _possible_systems(objects: MapObjects, origins: list[Origin]) -> list[str]:
+    """What the coordinates may be in. The first in which a label lies on an image is taken."""
+    georeference, is_local = origins[0].georeference, objects.crs is None or objects.crs.is_engineering
+    if georeference is None:
+        if not is_local or len(origins) > 1:
+            raise InputError(f"{origins[0].image} has no georeference, so {objects.path} cannot be placed on it")
+        return [_PIXELS]
+    if objects.crs and not is_local:
+        return [objects.crs.to_wkt()]
+    if objects.crs is None and georeference.on_earth and _could_be_degrees(objects.shapes):
+        return [WGS84]
+    return [_OWN_CRS, _PIXELS] if len(origins) == 1 else [_OWN_CRS]
 
 
-def _project(layer: Layer, crs: str) -> Floats:
-    """All the layer's points in that coordinate system."""
-    import rasterio.warp
-    from rasterio._err import CPLE_BaseError  # what a failed transform raises; rasterio has no public name for it
-    from rasterio.errors import CRSError
+def _could_be_degrees(shapes: np.ndarray) -> bool:
+    return bool((np.abs(shapely.total_bounds(shapes)) <= (360, 90, 360, 90)).all())
 
-    points = np.concatenate(layer.outlines)
-    if not crs:
+
+def _frame(origin: Origin, system: str, objects: MapObjects) -> shapely.Geometry:
+    """The ground that an image shows, in the objects' coordinates."""
+    if system == _PIXELS or origin.georeference is None:
+        return shapely.box(0, 0, origin.width, origin.height)
+    grid = np.meshgrid(np.linspace(0, origin.width, _FRAME_POINTS), np.linspace(0, origin.height, _FRAME_POINTS))
+    points = origin.georeference.to_map(np.stack(grid, -1).reshape(-1, 2))
+    if system != _OWN_CRS:
+        points = reproject(points, origin.georeference.crs, system)
+    points = points[np.isfinite(points).all(1)]
+    if not len(points) or not (system == WGS84 or (objects.crs and objects.crs.is_geographic)):
+        return shapely.multipoints(points).convex_hull
+    points[:, 0] -= 360 * np.round((points[:, 0] - points[0, 0]) / 360)  # in one piece, even across the antimeridian
+    hull = shapely.multipoints(points).convex_hull
+    return shapely.union_all([shapely.affinity.translate(hull, turn) for turn in (-360, 0, 360)])
+
+
+def _to_pixels(points: np.ndarray, origin: Origin, system: str) -> np.ndarray:
+    if system == _PIXELS or origin.georeference is None:
         return points
-    if layer.crs is None and (np.abs(points) > (360, 90)).any():
-        raise InputError(f"{layer.path} names no CRS, and its coordinates are not longitude and latitude")
-    try:
-        with rasterio.Env():  # else GDAL prints its errors too
-            return np.column_stack(rasterio.warp.transform(layer.crs or _LONGITUDE_LATITUDE, crs, *points.T))
-    except (CRSError, CPLE_BaseError) as error:
-        raise InputError(f"cannot bring {layer.path} into its image's CRS: {error}") from error
-
-
-def _to_pixels(points: Floats, georeference: Georeference) -> Floats:
-    matrix = np.reshape(georeference.transform, (2, 3))
-    return np.linalg.solve(matrix[:, :2], (points - matrix[:, 2]).T).T
-
-
-def _gsd(image: Path) -> float | None:
-    with closing(open_raster(image)) as raster:
-        gsd = ground_resolution(pixel_sides(raster.origin))
-    return gsd and round(gsd, 4)
+    georeference = origin.georeference
+    return georeference.to_pixels(points if system == _OWN_CRS else reproject(points, system, georeference.crs))

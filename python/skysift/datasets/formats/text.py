@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import csv
+import io
 import json
 import re
 import unicodedata
@@ -19,6 +21,7 @@ _HEADER = re.compile(r"[^\W\d][\w ]*:.*|(?!.*\s-?\d)(.*\W)?(x1|xmin|cx|x_center)
 
 
 def read_text(path: Path) -> str:
+    """Raises `InputError` if the file cannot be read as UTF-8."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -28,6 +31,7 @@ def read_text(path: Path) -> str:
 
 
 def read_json(path: Path) -> Any:
+    """Raises `InputError`, with the line, if the file is not JSON."""
     try:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
@@ -42,6 +46,18 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     return ((number, line) for number, line in lines if line and not line.startswith("#"))
 
 
+def csv_rows(path: Path) -> list[tuple[int, list[str]]]:
+    """Each row that is not empty, with its line's number and its cells trimmed. There is at least one."""
+    reader = csv.reader(io.StringIO(read_text(path)))
+    try:
+        rows = [(reader.line_num, cells) for row in reader if any(cells := [cell.strip() for cell in row])]
+    except csv.Error as error:
+        raise InputError(f"{path}, line {reader.line_num}: not valid CSV: {error}") from error
+    if not rows:
+        raise InputError(f"{path} is empty")
+    return rows
+
+
 class Rows:
     """The lines of a label file that follow its header lines.
 
@@ -51,6 +67,11 @@ class Rows:
     def __init__(self, path: Path) -> None:
         self._path, self._number = path, 0
         self.headers: dict[str, str] = {}
+
+    @property
+    def place(self) -> str:
+        """The file, and the line that was read last."""
+        return f"{self._path}, line {self._number}"
 
     def __iter__(self) -> Iterator[str]:
         in_header = True
@@ -68,7 +89,7 @@ class Rows:
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: object) -> None:
         if isinstance(error, ValueError):
-            raise InputError(f"{self._path}, line {self._number}: {error}") from error
+            raise InputError(f"{self.place}: {error}") from error
 
 
 @contextmanager
@@ -85,6 +106,7 @@ def blaming(place: str) -> Iterator[None]:
 
 
 def numbers(fields: Iterable[Any]) -> list[float]:
+    """Raises `ValueError` for a field that is no number, or is beyond `MAX_NUMBER`."""
     values = []
     for field in fields:
         try:
@@ -122,6 +144,7 @@ def flag(value: Any) -> bool:
 
 
 def class_name(value: Any) -> str:
+    """With single spaces. Raises `ValueError` if it is empty or holds control characters."""
     name = " ".join(str(value).split()) if isinstance(value, str | int | float) else ""
     if not name or any(unicodedata.category(letter) in ("Cc", "Cs") for letter in set(name)):
         raise ValueError(f"{name!r} is not a class name" if name else "the class name is missing")
@@ -129,6 +152,9 @@ def class_name(value: Any) -> str:
 
 
 def read_class_list(path: Path) -> tuple[str, ...]:
-    """A name on each line."""
+    """A name on each line, which may follow its id, as in `0: car`. `#` starts a comment, but `#1` is a name."""
+    lines = [line.strip() for line in read_text(path).split("\n")]
+    lines = [line for line in lines if line and (not line.startswith("#") or line[1:].isdigit())]
+    numbered = [re.fullmatch(rf"{number}(\s*:\s*|\s+)(.+)", line) for number, line in enumerate(lines)]
     with blaming(str(path)):
-        return tuple(class_name(line) for line in read_text(path).split("\n") if line.strip())
+        return tuple(map(class_name, [match[2] for match in numbered if match] if all(numbered) else lines))

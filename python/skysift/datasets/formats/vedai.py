@@ -9,10 +9,11 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from skysift.datasets.dataset import Dataset, Label, LabelledImage
+from skysift.datasets.dataset import Dataset, Label
 from skysift.datasets.formats import layout, text
+from skysift.datasets.formats.collector import NO_IMAGE, Collector
 from skysift.errors import InputError
-from skysift.imagery.scene import image_size
+from skysift.imagery.images import list_images
 
 CLASSES = {
     **{1: "car", 2: "truck", 4: "tractor", 5: "camping-car", 7: "motorbike", 8: "bus"},
@@ -36,7 +37,8 @@ def _find_in(folder: Path, joint: Path | None) -> layout.Splits:
     joint = joint or next((path for path in texts if re.fullmatch(r"annotation(1024|512)", path.stem)), None)
     singles = {int(path.stem): path for path in texts if re.fullmatch("[0-9]{8}", path.stem)}
     downloaded = folder.parent / folder.name.replace("Annotations", "Vehicules")
-    images = _by_id(layout.images_in(folder, folder / "images", downloaded)) if joint or singles else {}
+    places = (place for place in (folder, folder / "images", downloaded) if place.is_dir() and (joint or singles))
+    images = next(filter(None, (_by_id(list_images(place)) for place in places)), {})
     if not joint and not images:
         return {}
     whole = cache(partial(_read, folder, images, joint, singles))
@@ -61,12 +63,19 @@ def _read(root: Path, images: dict[int, Path], joint: Path | None, singles: dict
             for line in rows:
                 row = _row(line, _JOINT_COLUMNS if joint else _SINGLE_COLUMNS)
                 labels[text.whole_number(row["id"]) if scene_id is None else scene_id].append(_label(row))
-    first = next(iter(images.values()))
-    width = image_size(first)[0]
+    collector, first = Collector(root), next(iter(images.values()))
+    width = collector.header(first).size[0]
     if joint and width in GSD_BY_WIDTH and joint.stem != f"annotation{width}":
         raise InputError(f"{joint} is for images of another size: {first} is {width} px wide")
-    scenes = [LabelledImage.of(image, labels[scene_id], GSD_BY_WIDTH.get(width)) for scene_id, image in images.items()]
-    return Dataset(root, scenes, tuple(CLASSES.values()))
+    collector.declare(CLASSES.values())
+    for scene_id in sorted((labels if joint else singles).keys() - images.keys()):
+        if joint:
+            collector.note("labels left out, with no image", f"{scene_id:08} in {joint}", len(labels[scene_id]))
+        else:
+            collector.note(NO_IMAGE, singles[scene_id])
+    for scene_id, image in images.items():
+        collector.add(image, labels[scene_id], joint or singles.get(scene_id, root), gsd=GSD_BY_WIDTH.get(width))
+    return collector.dataset()
 
 
 def _row(line: str, columns: str) -> dict[str, float]:

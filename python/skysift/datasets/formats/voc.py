@@ -1,20 +1,23 @@
-"""Pascal VOC: an XML file for each image, whose objects are upright boxes, rotated boxes or polygons."""
+"""Pascal VOC and LabelMe XML: a file for each image, whose objects are upright boxes, rotated boxes or polygons."""
 
 from __future__ import annotations
 
+import re
 from functools import partial
-from pathlib import Path, PureWindowsPath
-from xml.etree.ElementTree import Element, TreeBuilder
-from xml.parsers import expat
+from pathlib import Path
+from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from skysift.core.boxes import Floats, to_corners
 from skysift.datasets import quads
-from skysift.datasets.dataset import Dataset, Label, LabelledImage
-from skysift.datasets.formats import layout, text
-from skysift.errors import InputError
+from skysift.datasets.dataset import Dataset, Label
+from skysift.datasets.formats import layout, markup, text
+from skysift.datasets.formats.collector import NOT_AREAS, Collector
+from skysift.datasets.formats.documents import starts_with
+from skysift.datasets.formats.locate import portable
 
+_EDGES = "xmin", "ymin", "xmax", "ymax"
 _NAMED_CORNERS = [
     f"{axis}_{corner}" for corner in ("left_top", "right_top", "right_bottom", "left_bottom") for axis in "xy"
 ]
@@ -22,71 +25,73 @@ _NAMED_CORNERS = [
 
 
 def find(path: Path) -> layout.Splits:
-    folders = (path / "Annotations", path / "annotations", path / "labels", path)
-    files = next(filter(None, map(_annotation_files, folders)), None)
-    if not files:
+    """The splits of a folder of XML files, or of one with `Annotations`, as the lists in its `ImageSets` give them."""
+    if not (files := _annotation_files(path)):
         return {}
-    lists = {file.stem: file for file in layout.files_in(path / "ImageSets" / "Main", ".txt") if "_" not in file.stem}
-    if "trainval" in lists and not lists.keys() & {"train", "val"}:
-        lists["train"] = lists["trainval"]
-    if lists.keys() & {"train", "val", "test"}:
-        return {name: partial(_read, path, files, listing) for name, listing in lists.items()}
-    return {layout.ALL: partial(_read, path, files, None)}
+    folders = [
+        inner for sets in layout.folders_in(path, "imagesets") for inner in [*layout.folders_in(sets, "main"), sets]
+    ]
+    lists = next(filter(None, (layout.files_in(folder, ".txt") for folder in folders)), [])
+    stems = {file.stem for file in lists}
+    # `car_train.txt` beside `train.txt` says which of those images hold a car.
+    groups = layout.by_split([file for file in lists if "_" not in file.stem or file.stem.split("_")[-1] not in stems])
+    if "val" not in groups and (both := [file for file in lists if file.stem.lower() == "trainval"]):
+        groups = {"train": both} | groups
+    groups = {name: group for name, group in groups.items() if name != layout.ALL}
+    return {name: partial(_read, path, name, files, group) for name, group in (groups or {layout.ALL: []}).items()}
 
 
-def _annotation_files(folder: Path) -> dict[str, Path]:
-    """By name, without the files that GIS tools leave beside images, such as `a.tif.aux.xml`."""
-    files = layout.files_in(folder, ".xml")
-    return {file.stem: file for file in files if not file.stem.lower().endswith((".aux", ".tif", ".tiff", ".shp"))}
+def _annotation_files(root: Path) -> dict[str, Path]:
+    """By their path from the folder of annotations, without the extension."""
+    for folder in (*layout.folders_in(root, *layout.LABEL_FOLDERS), root):
+        inner = [root] if folder == root else list(layout.walk(folder))
+        found = (file for place in inner for file in layout.files_in(place, ".xml"))
+        # GIS tools leave other XML files beside images. An empty file is kept, so that it is reported.
+        if files := [file for file in found if starts_with(file, rb"<annotation[\s/>]|^[\s\0]*$|^\xff\xfe")]:
+            return {file.relative_to(folder).with_suffix("").as_posix(): file for file in files}
+    return {}
 
 
-def _read(root: Path, files: dict[str, Path], listing: Path | None) -> Dataset:
-    if listing:
-        stems = {line: number for number, line in text.numbered_lines(listing)}
-        if missing := next((stem for stem in stems if stem not in files), None):
-            raise InputError(f"{listing}, line {stems[missing]}: there is no {missing}.xml")
-        files = {stem: files[stem] for stem in stems}
-    images = layout.by_stem(layout.images_in(root / "JPEGImages", root / "images", root))
-    scenes = [_scene(file, images, root) for file in files.values()]
-    unused = [] if listing else sorted(set(images.values()) - {scene.image for scene in scenes})
-    return Dataset(root, scenes, notes=layout.note_on(unused, "left out, with no XML file"))
+def _read(root: Path, split: str, files: dict[str, Path], lists: list[Path]) -> Dataset:
+    collector = Collector(root, split)
+    listed = {line: f"{file}, line {number}" for file in lists for number, line in text.numbered_lines(file)}
+    for line, place in listed.items() if lists else dict.fromkeys(files, "").items():
+        name = portable(line)
+        key = next((key for key in (str(name), str(name.parent / name.stem), name.stem) if key in files), None)
+        if key is not None:
+            _add(files[key], key, collector)
+            continue
+        with text.blaming(place):  # CVAT writes no file for an image without objects
+            if (image := collector.images.search(name)) is None:
+                raise ValueError(f"there is no {line}.xml")
+        collector.add(image, [], lists[0])
+        collector.note("images taken as empty, with no XML file", image)
+    return collector.dataset()
 
 
-def _scene(file: Path, images: dict[str, Path], root: Path) -> LabelledImage:
-    annotation = _parse(file)
-    if annotation.tag != "annotation":
-        raise InputError(f"{file} is not a VOC file: it starts with <{annotation.tag}>, not <annotation>")
-    labels = []
+def _add(file: Path, key: str, collector: Collector) -> None:
+    annotation, labels = markup.read_xml(file), []
     for element in annotation.iter("object"):
-        with text.blaming(f"{file}, line {element.get('line')}"):
+        with markup.blaming(element, file):
             name = text.class_name(element.findtext("name"))
-            labels.append(Label(_corners(element), name, text.flag(element.findtext("difficult"))))
-    stated = PureWindowsPath(annotation.findtext("filename", "").strip()).stem  # often stale, so the second choice
-    return LabelledImage.of(
-        images.get(file.stem) or images.get(stated) or root / "JPEGImages" / f"{file.stem}.jpg", labels
-    )
+            if text.flag(element.findtext("deleted")):  # LabelMe keeps what was deleted
+                continue
+            if (corners := _corners(element)) is None:
+                collector.note(NOT_AREAS, markup.place_of(element, file))
+            else:
+                labels.append(Label(corners, name, text.flag(element.findtext("difficult"))))
+    stated = portable(annotation.findtext("filename", "").strip())  # often stale, so the second choice
+    own = portable(key + (stated.suffix or ".jpg"))
+    image = collector.images.locate(str(own), [file.parent])
+    if stated.name and not image.is_file():
+        image = collector.images.search(stated) or image
+    width = annotation.findtext("size/width") or annotation.findtext("imagesize/ncols") or ""
+    height = annotation.findtext("size/height") or annotation.findtext("imagesize/nrows") or ""
+    collector.add(image, labels, file, (width.strip(), height.strip()))
 
 
-def _parse(file: Path) -> Element:
-    """The file's tree, with each element's line number as its only attribute. Entities are refused."""
-
-    def refuse_entity(*declaration: object) -> None:
-        raise ValueError("XML entities are not allowed")
-
-    parser, builder = expat.ParserCreate(), TreeBuilder()
-    parser.StartElementHandler = lambda tag, _: builder.start(tag, {"line": str(parser.CurrentLineNumber)})
-    parser.EndElementHandler, parser.CharacterDataHandler = builder.end, builder.data
-    parser.EntityDeclHandler = refuse_entity
-    try:
-        parser.Parse(file.read_bytes(), True)
-    except expat.ExpatError as error:
-        raise InputError(f"{file}, line {error.lineno}: not valid XML: {expat.ErrorString(error.code)}") from error
-    except (ValueError, LookupError) as error:  # an entity, or an encoding that expat lacks
-        raise InputError(f"{file}, line {parser.CurrentLineNumber}: {error}") from error
-    return builder.close()
-
-
-def _corners(element: Element) -> Floats:
+def _corners(element: Element) -> Floats | None:
+    """None for LabelMe's points and lines."""
     if (box := element.find("robndbox")) is not None:
         if box.find(_NAMED_CORNERS[0]) is not None:
             return quads.around(_values(box, *_NAMED_CORNERS))
@@ -95,12 +100,23 @@ def _corners(element: Element) -> Floats:
             raise ValueError(f"the angle must be in radians, not {fields[4]:g}")
         return to_corners(fields)[0]
     if (polygon := element.find("polygon")) is not None and polygon.find("x1") is not None:
-        return quads.around(_values(polygon, *(f"{axis}{n + 1}" for n in range(len(polygon) // 2) for axis in "xy")))
-    if (box := element.find("bndbox")) is None:
+        count = sum(bool(re.fullmatch(r"x\d+", child.tag)) for child in polygon)
+        return quads.around(_values(polygon, *(f"{axis}{n + 1}" for n in range(count) for axis in "xy")))
+    if points := [_values(point, "x", "y") for point in element.iterfind("polygon/pt")]:
+        if element.findtext("type") == "bounding_box":
+            return quads.turned(*np.min(points, 0), *np.max(points, 0), degrees=_rotation(element))  # type: ignore[misc]
+        return quads.around(points) if len(points) > 2 else None
+    if (box := next(iter(element.findall("bndbox") + element.findall("segm/box")), None)) is None:
         raise ValueError("the object has no <bndbox>, <robndbox> or <polygon>")
-    left, top, right, bottom = _values(box, "xmin", "ymin", "xmax", "ymax")
-    (degrees,) = text.numbers([element.findtext("attributes/attribute[name='rotation']/value") or 0])  # CVAT's
-    return to_corners([(left + right) / 2, (top + bottom) / 2, right - left, bottom - top, np.radians(degrees)])[0]
+    left, top, right, bottom = _values(box, *_EDGES)
+    return quads.turned(left, top, right, bottom, _rotation(element))
+
+
+def _rotation(element: Element) -> float:
+    """CVAT's, in degrees: an attribute in its VOC files, and part of a text in its LabelMe files."""
+    in_text = re.search(r"\brotation=([^,\s]+)", element.findtext("attributes", ""))
+    in_element = element.findtext("attributes/attribute[name='rotation']/value")
+    return text.numbers([in_text[1] if in_text else in_element or 0])[0]
 
 
 def _values(element: Element, *tags: str) -> list[float]:
