@@ -11,7 +11,7 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 
 pybind11_add_module(_cpu NO_EXTRAS
-  csrc/bindings/cpu_module.cpp csrc/cpu/decode.cpp csrc/cpu/nms.cpp csrc/cpu/overlap.cpp)
+  csrc/bindings/cpu_module.cpp csrc/cpu/copy.cpp csrc/cpu/decode.cpp csrc/cpu/nms.cpp csrc/cpu/overlap.cpp)
 target_include_directories(_cpu PRIVATE csrc)
 if(NOT MSVC)
   # Fused multiply-adds would round differently from one processor to the next, and move ties in NMS.

@@ -7,6 +7,7 @@ It needs no GPU. Tiles are really cut into the buffers that a card would read; C
 
 import argparse
 import ctypes
+import mmap
 import sys
 import tempfile
 import time
@@ -54,8 +55,8 @@ class InstantCard:
         return "no card", 7, 5
 
     def allocate_pinned(self, size: int) -> int:
-        self._pinned.append(np.ones(size, np.uint8))
-        return self._pinned[-1].ctypes.data
+        self._pinned.append(mmap.mmap(-1, size))  # whole pages, as pinned memory is
+        return np.frombuffer(self._pinned[-1], np.uint8).ctypes.data
 
     def detect(self, _: int, heads: list[tuple], images: int, *rest: int) -> None:
         found, summaries, _ = rest[-3:]

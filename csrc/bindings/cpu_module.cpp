@@ -62,10 +62,19 @@ py::tuple intersections(const Array<double>& a, const Array<int64_t>& groups_a, 
   return py::make_tuple(to_array(found.first), to_array(found.second), to_array(found.areas));
 }
 
+// Both are (rows, columns, 3), and each of their rows is contiguous.
+void copy_rows(py::array_t<uint8_t, 0> to, const py::array_t<uint8_t, 0>& from) {
+  uint8_t* target = to.mutable_data();
+  without_gil([&] {
+    cpu::copy_rows(target, to.strides(0), from.data(), from.strides(0), from.shape(0), from.shape(1) * from.shape(2));
+  });
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_cpu, module) {
   module.def("iou_matrix", &iou_matrix);
+  module.def("copy_rows", &copy_rows);
   module.def("nms", &nms);
   module.def("decode", &decode);
   module.def("intersections", &intersections);

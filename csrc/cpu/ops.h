@@ -40,4 +40,7 @@ struct Intersections {
 // Every pair from one group that shares some area.
 Intersections intersections(const Quads& first, const Quads& second);
 
+// Copies `rows` runs of `bytes`, for a reader other than this core. Strides are in bytes.
+void copy_rows(uint8_t* to, int64_t to_stride, const uint8_t* from, int64_t from_stride, int64_t rows, int64_t bytes);
+
 }  // namespace skysift::cpu

@@ -1,8 +1,9 @@
 from collections.abc import Sequence
 
-from skysift.core.boxes import Floats, Integers
+from skysift.core.boxes import Floats, Image, Integers
 
 def iou_matrix(a: Floats, b: Floats, /) -> Floats: ...
+def copy_rows(to: Image, source: Image, /) -> None: ...
 def nms(boxes: Floats, scores: Floats, groups: Integers, threshold: float, diou: bool, /) -> Integers: ...
 def decode(
     heads: Sequence[Floats], levels: Sequence[Sequence[float]], min_score: float, /

@@ -42,17 +42,12 @@ class Tile(NamedTuple):
         """A tile that needs no padding."""
         return cls(pixels, (pixels.shape[0], pixels.shape[1]))
 
-    def copy_to(self, out: Image, padding: int) -> None:
-        """Write the tile into the (*shape, 3) array `out`, with the grey level `padding` beyond its pixels."""
-        height, width = self.pixels.shape[:2]
-        out[:height, :width], out[height:], out[:height, width:] = self.pixels, padding, padding
-
     def padded(self, padding: int) -> Image:
         """The tile as a contiguous (*shape, 3) array, which is `pixels` itself where that is one already."""
         if self.pixels.shape[:2] == self.shape:
             return np.ascontiguousarray(self.pixels)
-        out = np.empty((*self.shape, 3), np.uint8)
-        self.copy_to(out, padding)
+        (height, width), out = self.pixels.shape[:2], np.empty((*self.shape, 3), np.uint8)
+        out[:height, :width], out[height:], out[:height, width:] = self.pixels, padding, padding
         return out
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skysift import _cpu
-from skysift.core.boxes import Floats, Integers
+from skysift.core.boxes import Floats, Image, Integers
 from skysift.core.manifest import BOX_CHANNELS, NMS_METRICS, Manifest
 from skysift.errors import OptionError
 
@@ -67,6 +67,15 @@ def decode(heads: Sequence[Floats], manifest: Manifest, min_score: float) -> tup
     levels = [(stride, *anchor) for stride, anchor in zip(manifest.strides, manifest.anchors, strict=True)]
     boxes, scores, class_ids = _cpu.decode(heads, levels, min_score)
     return boxes.reshape(-1, 5), scores, class_ids
+
+
+def copy_pixels(source: Image, out: Image) -> None:
+    """`out[...] = source` for uint8 (H, W, 3) arrays that share no memory, but faster where `out` is read by a GPU."""
+    has_plain_rows = all(array.dtype == np.uint8 and array.strides[1:] == (3, 1) for array in (source, out))
+    if has_plain_rows and source.shape == out.shape:
+        _cpu.copy_rows(out, source)
+    else:
+        out[...] = source
 
 
 def check_nms_rule(threshold: float, metric: str = "diou") -> None:

@@ -13,6 +13,7 @@ from skysift.backends.protocol import Tile
 from skysift.core.cores import usable_cores
 from skysift.core.manifest import SIZE_MULTIPLE, Manifest
 from skysift.errors import OptionError
+from skysift.ops.host import copy_pixels
 
 MAX_COPY_THREADS = 4
 """One core copies about 10 GB/s, which a fast card outruns. A few reach the limit of the memory."""
@@ -53,7 +54,11 @@ class Batcher:
         def copy_band(band: int) -> None:
             rows = slice(height * band // bands, height * (band + 1) // bands)
             for tile, target in zip(tiles, out[:, rows], strict=True):
-                Tile(tile.pixels[rows], tile.shape).copy_to(target, self._padding)
+                pixels = tile.pixels[rows]
+                filled_rows, filled_columns = pixels.shape[:2]
+                copy_pixels(pixels, target[:filled_rows, :filled_columns])
+                if pixels.shape != target.shape:
+                    target[filled_rows:] = target[:filled_rows, filled_columns:] = self._padding
 
         others = [self._helpers.submit(copy_band, band) for band in range(1, bands)]
         try:
