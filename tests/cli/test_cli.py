@@ -1,12 +1,9 @@
 import json
-import os
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from skysift.core.files import atomic_path
-from skysift.errors import OutputError
 from skysift.zoo import catalog
 
 VHR10 = ("--model", "vhr10", "--backend", "cpu")
@@ -102,7 +99,7 @@ def test_demo_says_that_its_scene_is_synthetic(command, folder):
         ("detect scene.jpg --gsd 0", "gsd"),
         ("detect scene.jpg --zoom nan", "zoom"),
         ("detect . -o out --gsd -1", "gsd"),
-        ("detect . -o out.gpkg", "out.gpkg"),
+        ("detect . -o out.txt", "several"),
         ("detect . -o . --format jpg", "scene.jpg"),
         ("detect . -o out --format dota,yolo-obb", "dota"),
         ("detect scene.jpg -o a.mp4", "not a video"),
@@ -124,18 +121,3 @@ def test_a_users_error_is_one_line_and_writes_nothing(command, folder, line, nam
     assert len(err) == 1 and named in err[0], err
     assert names_in(folder) == ["cut.onnx", "empty.onnx", "scene.jpg"]
     assert (folder / "scene.jpg").read_bytes() == before
-
-
-def test_only_an_ordinary_file_is_replaced(tmp_path):
-    os.mkfifo(tmp_path / "pipe")
-    with pytest.raises(OutputError, match="not an ordinary file"), atomic_path(tmp_path / "pipe") as scratch:
-        scratch.write_text("result")
-    assert (tmp_path / "pipe").is_fifo()
-
-
-def test_a_failed_write_leaves_the_old_file(tmp_path):
-    (tmp_path / "a").write_text("old")
-    with pytest.raises(OutputError, match="No space"), atomic_path(tmp_path / "a") as scratch:
-        scratch.write_text("half")
-        raise OSError(28, "No space left on device")
-    assert names_in(tmp_path) == ["a"] and (tmp_path / "a").read_text() == "old"

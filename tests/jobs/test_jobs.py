@@ -1,5 +1,7 @@
 """Folder runs: what is redone, and what a bad file, a kill or a full disk leaves."""
 
+import hashlib
+import json
 import os
 import random
 import shutil
@@ -45,7 +47,7 @@ def run(tmp_path, scene, monkeypatch, command):
 
     def run(*options, out="out"):
         status, _, err = command("detect", "in", "-o", out, *VHR10, *options)
-        return status, [line.split(":")[0][3:] for line in err if line.startswith("in/")], "\n".join(err)
+        return status, [line.split()[0][3:].rstrip(":") for line in err if line.startswith("in/")], "\n".join(err)
 
     return run
 
@@ -196,3 +198,47 @@ def test_a_full_disk_stops_the_run_and_a_rerun_finishes_it(run):
     assert "a/1.geojson" not in visible("out") and visible("out").items() <= visible("whole").items()
     status, ran, _ = run()
     assert status == 0 and ran[0] == "a/1.tif" and visible("out") == visible("whole")
+
+
+def test_every_file_of_a_folder_is_read_or_named(run, scene):
+    Image.fromarray(scene[:64, :64]).save("in/2.jfif", "JPEG")
+    for name in ("2.dng", "3.ecw", "notes.docx", "1.pgw.xml"):
+        Path("in", name).write_text("not readable")
+    os.mkfifo("in/pipe.jpg")
+    os.mkfifo("in/pipe.vrt")
+    os.mkfifo("in/pipe.mp4")
+    status, ran, err = run()
+    assert status == 1 and "2.jfif" in ran and "2.geojson" in visible("out")
+    assert all(name in err for name in ("3.ecw", "1 .dng", "1 .docx", "pipe.jpg", "pipe.vrt", "pipe.mp4"))
+    assert "4 of 8 inputs failed" in err and "not on the map" in err
+
+
+def test_a_half_finished_folder_of_version_0_1_is_finished_and_no_work_is_lost(run):
+    """As that version left it: a result, a result that was since corrected, and a write that was killed."""
+
+    def short(content):
+        return hashlib.sha256(content).hexdigest()[:32]
+
+    assert run(out="whole")[0] == 0
+    for source, content in ("1.png", b"as written"), ("a/1.tif", b"corrected"), ("b/1.tif", None):
+        result = Path("out", source).with_suffix(".geojson")
+        record = result.parent / ".skysift" / f"{short(result.name.encode())}.record"
+        record.parent.mkdir(parents=True)
+        if content is None:
+            record.touch()
+            record.with_suffix(".part").write_text("half")
+            continue
+        stamp = f"{input_stamp(Path('in', source))} {'0' * 32} geojson"
+        fields = {"source": str(Path("in", source).absolute()), "stamp": stamp, "digest": short(b"as written")}
+        record.write_text(json.dumps(fields))
+        result.write_bytes(content)
+    assert run()[0] == 0 and visible("out") == visible("whole") and not list(Path("out").rglob("*.part"))
+    assert [path.read_text() for path in Path("out").rglob("replaced/*/*")] == ["corrected"]
+    assert run()[1] == []
+
+
+def test_a_folder_run_needs_no_fcntl(run):
+    """Windows has none."""
+    program = "import sys; sys.modules['fcntl'] = None; from skysift.cli import main; sys.exit(main())"
+    subprocess.run([sys.executable, "-c", program, "detect", "in", "-o", "out", *VHR10], check=True)
+    assert len(visible("out")) == 3 and run()[1] == []

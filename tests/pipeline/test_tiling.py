@@ -29,3 +29,13 @@ def test_tiles_are_the_image_and_black_beyond_it(width, height):
     tiles = cut_tiles(open_raster(image), grid)
     for (top, left), tile in zip(itertools.product(grid.tops, grid.lefts), tiles, strict=True):
         np.testing.assert_array_equal(tile, padded[top : top + grid.tile_height, left : left + grid.tile_width])
+
+
+@given(st.integers(1, 60_000), st.integers(1, 20_000), st.sampled_from([32, 256]))
+def test_fitted_windows_cover_the_image_and_little_more(width, height, step):
+    grid = tiling.fit(width, height, 2304, 96, step)
+    for starts, size, length in ((grid.lefts, grid.tile_width, width), (grid.tops, grid.tile_height, height)):
+        assert size % step == 0 and size <= 2304 and starts[0] == 0 and starts[-1] < length <= starts[-1] + size
+        assert all(b % 32 == 0 and a + size - b >= 96 for a, b in itertools.pairwise(starts))
+    if step == 32 and min(width, height) > 2304:
+        assert sum(window.area for window in grid) < 1.2 * width * height

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -30,12 +31,17 @@ LOG_SECONDS = 10
 
 @shared_options
 def detect(
-    inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Images, videos, or folders of them.")],
+    inputs: Annotated[
+        list[str], Argument(metavar="INPUT...", help="Images, videos, folders of them, or URLs of images.")
+    ],
     outputs: Annotated[
         list[str] | None,
-        Option("--output", "-o", metavar="OUT", help="A file for one input, a folder for several. Default: stdout."),
+        Option(
+            "--output", "-o", metavar="OUT", help="A file, or a folder for a result of each input. Default: stdout."
+        ),
     ] = None,
     formats: Annotated[str | None, Option("--format", metavar="F", help=f"{', '.join(FORMATS)}.")] = None,
+    counts: Annotated[Path | None, Option(metavar="FILE", help="Write counts by zone and class, as CSV.")] = None,
     *,
     setup: DetectorSetup,
     options: Options,
@@ -46,30 +52,39 @@ def detect(
 ) -> None:
     """Find objects in images or videos, and write them as oriented boxes."""
     format_names = split_names(formats) or []
-    jobs = plan_outputs(inputs, outputs or [], format_names)
+    left_out: list[str] = []
+    jobs, combined = plan_outputs(inputs, outputs or [], format_names, counts, left_out.append)
+    jobs = list(combined.keeping_boxes(jobs)) if combined else jobs
     model_files = stamps.model_files(setup.model)
-    protect_inputs(jobs, model_files)
+    side_inputs = [Path(path) for path in (options.zones and options.zones.path, options.elevation) if path]
+    protect_inputs(jobs, [*model_files, *side_inputs], combined.paths)
     with _runner(setup, scheduler) as (detector, run):
-        detector.resolve(options)  # checks the options, before any file is blamed for them
+        request = detector.resolve(options)  # checks the options, before any file is blamed for them
         method, left = "", jobs
-        if jobs[0].targets[0].resumable:
-            deciding = {**vars(options), "precision": setup.precision}
-            method = stamps.method_stamp(detector.backend, detector.manifest, model_files, deciding)
+        if any(target.resumable for target in jobs[0].targets):
+            method = stamps.method_stamp(detector.backend, setup.precision, model_files, options)
             left = jobs if redo else list(unfinished(jobs, method))
-            for folder in outputs if outputs and "yolo-obb" in format_names else ():
+        if combined.results_folder and "yolo-obb" in format_names:
+            for folder in outputs or ():
                 write_class_list(Path(folder), detector.manifest.classes, say)
         tally = Tally(len(jobs), len(left))
+        for line in left_out:
+            say(line)
         with progress_bar("detecting", LOG_SECONDS) as show:
             for outcome in run(left, options, method, lambda done: show(done / len(left))):
                 tally.add(outcome)
-        tally.finish(detector.description)
+    if combined and (done := [job for job in jobs if job.source not in tally.failed]):
+        combined.write(done, options, list(compress(detector.manifest.classes, request.wanted)), say)
+        if not tally.failed:
+            combined.clear()
+    tally.finish(detector.description)
 
 
 @contextmanager
 def _runner(
     setup: DetectorSetup, scheduler: str | None
 ) -> Iterator[tuple[Detector | Cluster, Callable[..., Iterator[Outcome]]]]:
-    """What has the model, and the `run_jobs` that uses it."""
+    """A detector in this process or on a cluster, and the function that runs jobs on it."""
     if scheduler is None:
         with setup.open() as detector:
             yield detector, partial(run_jobs, detector)

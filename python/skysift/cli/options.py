@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -34,6 +35,11 @@ Score = Annotated[
 ]
 Classes = Annotated[str | None, Option(metavar="A,B", help="Keep only these classes.")]
 Bands = Annotated[str | None, Option(metavar="3,2,1", help="The red, green and blue bands, from 1.")]
+Zones = Annotated[Path | None, Option(metavar="FILE", help="Look only in these polygons, and name each object's zone.")]
+Height = Annotated[
+    float | None, Option(metavar="METRES", help="A drone's height above the ground. By default, as its photos say.")
+]
+Elevation = Annotated[Path | None, Option(metavar="FILE", help="A raster of the ground's heights, for drone photos.")]
 
 
 @dataclass(frozen=True)
@@ -63,8 +69,12 @@ def _detection_options(
     tile: Tile = None,
     overlap: Overlap = None,
     nms: Nms = None,
+    zones: Zones = None,
+    height: Height = None,
+    elevation: Elevation = None,
 ) -> Options:
-    return Options(score, split_names(classes), gsd, zoom, band_numbers(bands), tile, overlap, nms)
+    given: dict[str, Any] = locals() | {"classes": split_names(classes), "bands": band_numbers(bands)}
+    return Options(**given)
 
 
 _GROUPS: dict[object, Callable[..., object]] = {DetectorSetup: DetectorSetup, Options: _detection_options}

@@ -8,12 +8,14 @@ from collections.abc import Collection, Iterator, Sequence
 from skysift.cli.console import say, summary
 from skysift.core.scale import Scale
 from skysift.errors import InputError
+from skysift.jobs.stamps import Input
 from skysift.jobs.write import Outcome
 
 
 class Tally:
     def __init__(self, total: int, left: int) -> None:
-        self._total, self._failed = total, 0
+        self._total = total
+        self.failed: set[Input] = set()
         self._counts: Counter[str] = Counter()
         self._scales: list[tuple[float | None, Scale]] = []
         self._frames = self._off_the_map = 0
@@ -27,7 +29,7 @@ class Tally:
                 raise outcome.error.__cause__  # as after `| head`: typer exits without a word
             if self._total == 1:
                 raise outcome.error
-            self._failed += 1
+            self.failed.add(outcome.job.source)
             message = " ".join(str(outcome.error).splitlines())
             say(f"skysift: error: {message if source in message else f'{source}: {message}'}")
             return
@@ -52,12 +54,15 @@ class Tally:
             say(f"not on the map{_share(self._off_the_map, done)}: results are in pixels, or on the image's own grid")
         if done:
             say(f"used the {backend}")
-        if self._failed:
-            raise InputError(f"{self._failed} of {self._total} inputs failed; the same command will try only those")
+        if self.failed:
+            raise InputError(f"{len(self.failed)} of {self._total} inputs failed; the same command will try only those")
 
 
 def describe_scales(scales: Sequence[tuple[float | None, Scale]]) -> Iterator[str]:
     """Lines on what was chosen, from each input's stated resolution and its scale."""
+    if outside := sum(not scale.zooms for _, scale in scales):
+        yield f"nothing was searched{_share(outside, len(scales))}, as no zone touches the image"
+        scales = [(gsd, scale) for gsd, scale in scales if scale.zooms]
     if stated := [(gsd, scale) for gsd, scale in scales if gsd]:
         gsds, chosen = zip(*stated, strict=True)
         yield f"ground resolution{_share(len(stated), len(scales))}: {_span(gsds)} m a pixel; {_zooms(chosen)}"

@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import os
+import platform
+import re
+import time
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 
 from skysift.errors import OutputError
+
+ABANDONED_SECONDS = 24 * 3600
+"""Another machine's scratch file that has not been written for this long has lost its writer."""
+_HOST = f"{zlib.crc32(os.fsencode(platform.node())):08x}"
+_SCRATCH = re.compile(r"\.[0-9a-f]{12}(?:\.(?P<host>[0-9a-f]{8})\.(?P<process>[0-9]{1,9}))?\.part")
 
 
 @contextmanager
@@ -23,9 +33,11 @@ def failing_to_write(place: object) -> Iterator[None]:
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a scratch path beside `path`, which replaces `path` only if the block ends without error."""
-    with failing_to_write(path), removed_after(path.with_name(f".{uuid.uuid4().hex[:12]}.part")) as scratch:
+    name = f".{uuid.uuid4().hex[:12]}.{_HOST}.{os.getpid()}.part"
+    with failing_to_write(path), removed_after(path.with_name(name)) as scratch:
         check_writable(path)
         path.parent.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned(path.parent.absolute())
         yield scratch
         sync(scratch)
         scratch.replace(path)
@@ -58,3 +70,26 @@ def removed_after(path: Path) -> Iterator[Path]:
 def sync(path: Path) -> None:
     with path.open("rb+") as written:
         os.fsync(written.fileno())
+
+
+@lru_cache(maxsize=1024)
+def _remove_abandoned(folder: Path) -> None:
+    """Removes the scratch files of writers that were killed. Once for a folder, since it may hold many files."""
+    with suppress(OSError):
+        for match in filter(None, map(_SCRATCH.fullmatch, os.listdir(folder))):  # noqa: PTH208 - text is far quicker
+            scratch = folder / match[0]
+            with suppress(OSError):
+                if match["host"] == _HOST and os.name == "posix":
+                    is_abandoned = not _is_running(int(match["process"]))
+                else:
+                    is_abandoned = time.time() - scratch.stat().st_mtime > ABANDONED_SECONDS
+                if is_abandoned:
+                    scratch.unlink()
+
+
+def _is_running(process: int) -> bool:
+    try:
+        os.kill(process, 0)  # signal 0 sends nothing
+    except ProcessLookupError:
+        return False
+    return True

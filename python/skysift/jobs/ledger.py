@@ -7,23 +7,23 @@ record and lock, so any number of processes can fill one folder.
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+
+import msgspec
 
 from skysift.core.files import check_writable, failing_to_write, removed_after, sync
-from skysift.jobs.stamps import digest, file_digest
+from skysift.jobs.stamps import Input, digest, file_digest, identity_of
 
 FOLDER = ".skysift"
 
 
-class Record(NamedTuple):
+class Record(msgspec.Struct, frozen=True):
     source: str
-    """The input's absolute path."""
+    """The input's absolute path, or its URL."""
     stamp: str
     """Of the input, the model, the options and the format."""
     digest: str
@@ -32,9 +32,9 @@ class Record(NamedTuple):
 
 def read(result: Path) -> Record | None:
     """None if the result does not exist, or is not one of a job's."""
-    with suppress(OSError, ValueError, TypeError, RecursionError):
+    with suppress(OSError, ValueError, TypeError, RecursionError, msgspec.DecodeError):
         if result.is_file():
-            return Record(**json.loads(_record_path(result).read_bytes()))
+            return msgspec.convert(json.loads(_record_path(result).read_bytes()), Record)
     return None
 
 
@@ -49,24 +49,35 @@ def forget(result: Path) -> None:
 
 
 @contextmanager
-def recording(result: Path, source: Path, stamp: str, note: Callable[[str], None]) -> Iterator[Path]:
+def recording(result: Path, source: Input, stamp: str, note: Callable[[str], None]) -> Iterator[Path]:
     """Like `atomic_path`. The scratch file's name is fixed, so a rerun clears what a killed run left."""
     record_path = _record_path(result)
     with failing_to_write(result):
         check_writable(result)
         record_path.parent.mkdir(parents=True, exist_ok=True)
-        with record_path.open("ab") as file:
-            with suppress(OSError):  # some cluster file systems have no locks
-                fcntl.flock(file, fcntl.LOCK_EX)
-            with removed_after(record_path.with_suffix(".part")) as scratch:
-                yield scratch
-                sync(scratch)
-                record = Record(os.path.abspath(source), stamp, file_digest(scratch))  # noqa: PTH100
-                _clear(result, record, note)
-                file.truncate(0)
-                file.write(json.dumps(record._asdict()).encode())
-                file.flush()
-                scratch.replace(result)
+        with _locked(record_path), removed_after(record_path.with_suffix(".part")) as scratch:
+            yield scratch
+            sync(scratch)
+            record = Record(identity_of(source), stamp, file_digest(scratch))
+            _clear(result, record, note)
+            # Not msgspec's encoder, which refuses a file name that is not UTF-8.
+            record_path.write_text(json.dumps(msgspec.structs.asdict(record)))
+            scratch.replace(result)
+
+
+@contextmanager
+def _locked(record_path: Path) -> Iterator[None]:
+    from filelock import FileLock  # slow to load
+
+    lock = FileLock(record_path.with_suffix(".lock"), thread_local=False)  # results are put in place by other threads
+    with suppress(OSError, NotImplementedError):  # some cluster file systems have no locks
+        lock.acquire()
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            Path(lock.lock_file).unlink()
+        lock.release()
 
 
 def _clear(result: Path, new: Record, note: Callable[[str], None]) -> None:

@@ -16,10 +16,10 @@ from pathlib import Path
 from skysift.core.detections import Detections
 from skysift.detector import Detector
 from skysift.errors import InputError, OptionError, OutputError, SkysiftError
-from skysift.imagery.video import Video, is_video
+from skysift.imagery.video import Video
 from skysift.io.formats import check_holds_video
 from skysift.jobs.plan import Job
-from skysift.jobs.stamps import input_stamp
+from skysift.jobs.stamps import Input, input_stamp
 from skysift.jobs.write import Outcome, is_current, write_results
 from skysift.pipeline.options import Options
 
@@ -63,7 +63,7 @@ def run_jobs(
 
 
 def _all(detector: Detector, jobs: Iterable[Job], options: Options, method: str, progress: Progress) -> Iterator[Place]:
-    for video, group in groupby(jobs, lambda job: is_video(job.source)):
+    for video, group in groupby(jobs, lambda job: job.is_video):
         if video:
             yield from (_write(job, stamp_of(job), _frames(detector, job, options, progress), method) for job in group)
         else:
@@ -76,7 +76,7 @@ def _images(
     """One stream, which reads ahead across files."""
     started: deque[tuple[Job, str]] = deque()
 
-    def sources() -> Iterator[Path]:
+    def sources() -> Iterator[Input]:
         for job in jobs:
             started.append((job, stamp_of(job)))
             yield job.source
@@ -94,7 +94,7 @@ def _images(
 def _frames(detector: Detector, job: Job, options: Options, progress: Progress) -> Iterator[Detections]:
     for target in job.targets:
         check_holds_video(target.format, job.source)
-    with closing(Video(job.source)) as video:
+    with closing(Video(Path(job.source))) as video:
         count = video.frame_count
     for done, found in enumerate(detector.stream(job.source, options=options), 1):
         yield found

@@ -5,14 +5,27 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from skysift.core.manifest import Manifest
+from skysift import __version__
+from skysift.pipeline.options import Options
 from skysift.zoo import catalog
 
 WHOLE_LIMIT = 4 << 20
 """Bytes. A larger input is known by its size, its time and its two ends, so that resuming does not read it all."""
+
+Input = Path | str
+"""A file, or a URL."""
+
+
+def identity_of(source: Input) -> str:
+    """An absolute path, in which links keep their own names; or a URL without any password or signed query."""
+    if isinstance(source, Path):
+        return os.path.abspath(source)  # noqa: PTH100
+    url = urlsplit(source)
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
 
 
 def digest(content: bytes) -> str:
@@ -27,17 +40,19 @@ def file_digest(path: Path) -> str:
     return hashed.hexdigest()[:32]
 
 
-def files_of(source: Path) -> list[Path]:
+def files_of(source: Input) -> list[Path]:
     """An input, the files beside it that say where it lies, and those that a VRT takes its pixels from."""
+    if isinstance(source, str):
+        return []
     files = [source]
     if source.suffix.lower() == ".vrt":
         from skysift.imagery import vrt  # GDAL is slow to load
 
         files += vrt.sources(source)
-    return [*files, *world_files(source), *_beside(source, ".prj", ".tab", f"{source.suffix}.aux.xml")]
+    return [*files, *_world_files(source), *_beside(source, ".prj", ".tab", f"{source.suffix}.aux.xml")]
 
 
-def world_files(source: Path) -> list[Path]:
+def _world_files(source: Path) -> list[Path]:
     return _beside(source, f".{source.suffix[1:2]}{source.suffix[-1:]}w", f"{source.suffix}w", ".wld")
 
 
@@ -47,8 +62,10 @@ def _beside(source: Path, *endings: str) -> list[Path]:
     return [Path(name) for name in names if os.access(name, os.F_OK)]
 
 
-def input_stamp(source: Path) -> str:
-    """The same for a copy in another folder, as long as large files keep their times."""
+def input_stamp(source: Input) -> str:
+    """The same for a copy in another folder, as long as large files keep their times. A URL is known by its text."""
+    if isinstance(source, str):
+        return digest(os.fsencode(source))
     return digest(json.dumps([(file.name, _content_stamp(file)) for file in files_of(source)]).encode())
 
 
@@ -75,12 +92,12 @@ def model_files(model: str | os.PathLike[str] | None) -> list[Path]:
 
 def model_stamp(files: Iterable[Path]) -> str:
     """Of a model's files, and of the skysift that runs them."""
-    from importlib import metadata  # slow to load, and a run on one file does not need it
-
-    versions = sorted({found.version for found in metadata.distributions(name="skysift")})
-    return digest(json.dumps([versions, list(map(file_digest, files))]).encode())
+    return digest(json.dumps([__version__, list(map(file_digest, files))]).encode())
 
 
-def method_stamp(backend: str, manifest: Manifest, files: Iterable[Path], options: Mapping[str, object]) -> str:
-    """`files` are the model's, and `options` are all that can change a result: not the threads or the device."""
-    return digest(json.dumps([model_stamp(files), backend, manifest.to_json(), options], sort_keys=True).encode())
+def method_stamp(backend: str, precision: str | None, model: Iterable[Path], options: Options) -> str:
+    """Of all that can change a result besides its input: not the threads or the device."""
+    zones = options.zones and [options.zones.names, str(options.zones.crs), [s.wkb_hex for s in options.zones.shapes]]
+    elevation = options.elevation and input_stamp(Path(options.elevation))
+    deciding = vars(options) | {"zones": zones, "elevation": elevation}
+    return digest(json.dumps([model_stamp(model), backend, precision, deciding], sort_keys=True).encode())

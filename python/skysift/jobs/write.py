@@ -16,9 +16,9 @@ from skysift.core.scale import Scale
 from skysift.errors import SkysiftError
 from skysift.io.labels import CLASS_LIST, class_list
 from skysift.io.results import Add, check_replaceable, encoding
-from skysift.jobs import ledger
+from skysift.jobs import kept, ledger
 from skysift.jobs.plan import Job, Target
-from skysift.jobs.stamps import digest, input_stamp, world_files
+from skysift.jobs.stamps import Input, digest, input_stamp
 
 
 @dataclass
@@ -45,11 +45,9 @@ class Outcome:
             if not self.frames:
                 self.notes += origin.notes
             self.frames += origin.frame is not None
-            if not self.frames and not origin.georeference and world_files(self.job.source):
-                self.notes.append(f"{self.job.source}: results are in pixels, as its world file has no .prj beside it")
 
 
-def is_current(target: Target, source: Path, method: str) -> bool:
+def is_current(target: Target, source: Input, method: str) -> bool:
     """A result that its owner has since corrected counts as finished."""
     record = ledger.read(target.path) if target.resumable and target.path else None
     return record is not None and record.stamp == _stamp(target, input_stamp(source), method)
@@ -92,12 +90,12 @@ def _stamp(target: Target, source_stamp: str, method: str) -> str:
 
 
 @contextmanager
-def _opened(target: Target, source: Path, stamp: str, note: Callable[[str], None]) -> Iterator[BinaryIO]:
+def _opened(target: Target, source: Input, stamp: str, note: Callable[[str], None]) -> Iterator[BinaryIO]:
     if target.path is None:
         yield sys.stdout.buffer
         return
     with failing_to_write(target.path):
-        check_replaceable(target.path, target.format, source)
+        check_replaceable(target.path, target.format, source if isinstance(source, Path) else None)
     placing = ledger.recording(target.path, source, stamp, note) if target.resumable else atomic_path(target.path)
     with placing as scratch, scratch.open("wb") as file:
         yield file
@@ -106,7 +104,9 @@ def _opened(target: Target, source: Path, stamp: str, note: Callable[[str], None
 
 
 @contextmanager
-def _writer(file: BinaryIO, target: Target, source: Path) -> Iterator[Add]:
+def _writer(file: BinaryIO, target: Target, source: Input) -> Iterator[Add]:
     place = target.path or "to stdout"
-    with failing_to_write(place), encoding(file, target.format, source, target.path) as add:
+    path = source if isinstance(source, Path) else None
+    writer = kept.encoding(file) if target.format == kept.FORMAT else encoding(file, target.format, path, target.path)
+    with failing_to_write(place), writer as add:
         yield failing_to_write(place)(add)  # or the error would name whichever target was opened last

@@ -11,6 +11,7 @@ import numpy as np
 
 from skysift.core.detections import Detections
 from skysift.core.scale import Scale
+from skysift.imagery.images import is_url
 from skysift.imagery.scene import Source
 from skysift.imagery.video import Frame, Video, is_video
 from skysift.pipeline.options import Options
@@ -52,7 +53,7 @@ def feed(sources: Iterable[Source], request: Request, resolve: Callable[[Options
 
 
 def names_video(source: Source) -> bool:
-    return isinstance(source, str | os.PathLike) and is_video(Path(source))
+    return isinstance(source, str | os.PathLike) and not is_url(source) and is_video(Path(source))
 
 
 class _FrameScale:
@@ -62,7 +63,7 @@ class _FrameScale:
         self._scale: Scale | None = None
 
     def tasks(self, frame: Frame, request: Request) -> Iterator[ImageTask | None]:
-        is_settled = self._scale is not None and (self._scale.estimated_gsd or self._scale.zooms[0] != 1)
+        is_settled = self._scale is not None and (self._scale.estimated_gsd or self._scale.zooms[:1] != (1,))
         if frame.number == 0 or (not is_settled and frame.number % RETRY_FRAMES == 0):
             self._scale = None
         task = ImageTask(frame, request, self._scale)

@@ -45,9 +45,11 @@ def finest_zoom(request: Request, gsd: float, class_id: int) -> float:
     typical_px, shortest_px = sizes.typical_m[class_id] / gsd, sizes.length_m[class_id, 0] / gsd
     if MIN_VISIBLE_PX <= typical_px < sizes.good_px[class_id, 0]:
         return min(2.0 ** math.ceil(math.log2(sizes.good_px[class_id, 0] / typical_px)), MAX_ZOOM)
-    halvings = round(math.log2(typical_px / sizes.best_px[class_id]))
     if np.isfinite(sizes.length_m[class_id, 1]):
+        halvings = round(math.log2(typical_px / sizes.best_px[class_id]))
         halvings = min(halvings, math.floor(math.log2(shortest_px / sizes.learnt_px[class_id, 0])))
+    else:  # its smallest may be of any size, so the image is shrunk no more than it must be
+        halvings = math.ceil(math.log2(typical_px / sizes.good_px[class_id, 1]))
     return max(0.5 ** max(halvings, 0), MIN_ZOOM)
 
 

@@ -26,6 +26,9 @@ def search(pyramid: Pyramid, request: Request, scale: Scale | None = None) -> St
     """The objects in an image. `scale` is that of an earlier frame, if this one is to use it."""
     scene, zones = pyramid.scene, request.options.zones
     placed = zones.on(scene.origin) if zones else None
+    if placed and not placed.region.intersects(_outline(scene.width, scene.height)):
+        nothing = Detections.empty(request.manifest.classes, scene.origin).with_columns(zone=np.empty(0, object))
+        return replace(nothing, scale=Scale(()), zones=zones)
     passes = Passes(pyramid, request, placed.shapes if placed else None)
     scale = scale or _planned_scale(passes) or (yield from find_scale(passes))
     by_zoom = yield from passes.cover(scale.zooms, is_last=True)
@@ -45,6 +48,12 @@ def search(pyramid: Pyramid, request: Request, scale: Scale | None = None) -> St
 def needs_estimate(request: Request, gsd: float | None) -> bool:
     """Whether the scale of an image of that resolution, if any, has to be found from its objects."""
     return gsd is None and request.options.zoom is None and bool(request.sizes.has_lengths[request.wanted].any())
+
+
+def _outline(width: int, height: int) -> object:
+    import shapely  # slow to load
+
+    return shapely.box(0, 0, width, height)
 
 
 def _planned_scale(passes: Passes) -> Scale | None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
 import queue
 import threading
+import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,7 +18,7 @@ from typing import Any
 
 from skysift import ops
 from skysift.backends.cpu.compiled import Compiler, runs_in_bf16
-from skysift.backends.cpu.reading import ov, read_network
+from skysift.backends.cpu.reading import read_network
 from skysift.backends.protocol import Settings, Tile
 from skysift.core.boxes import Floats, Image
 from skysift.core.candidates import Candidates
@@ -35,6 +37,7 @@ TILES_AHEAD = 4
 """For each tile that runs at one time."""
 
 _IMPORTED_BY = os.getpid()
+_OPEN: weakref.WeakSet[CpuBackend] = weakref.WeakSet()
 _Requests = queue.SimpleQueue[Any]
 
 
@@ -51,7 +54,7 @@ class CpuBackend:
 
     def __init__(self, model: Path, settings: Settings) -> None:
         path = _model_file(model, settings.precision)
-        network = read_network(path)
+        self._network = network = read_network(path)
         self.manifest = network.manifest
         self.max_tile = self.manifest.tile if network.has_self_attention else max(MAX_TILE, self.manifest.tile)
         is_int8 = self.manifest.precision == "int8"
@@ -59,13 +62,11 @@ class CpuBackend:
         if is_int8 != (precision == "int8"):
             raise OptionError(f"{path} holds a model in {self.manifest.precision}, which cannot run in {precision}")
         self.threads = min(settings.threads or usable_cores(), usable_cores())
-        self._compiler = Compiler(ov.Core(), network.model, network.source)
         self._config: dict[str, object] = {"INFERENCE_NUM_THREADS": self.threads, "ENABLE_CPU_PINNING": False}
         if not is_int8:
             self._config["INFERENCE_PRECISION_HINT"] = "f32" if precision == "fp32" else "bf16"
-        self._idle: dict[tuple[int, int | None], _Requests] = {}  # by streams and fixed side
-        self._inherited: list[object] = []
-        self._start_threads()
+        self._start()
+        _OPEN.add(self)
         self.description = f"{precision} on {self.threads} CPU thread{'s' * (self.threads > 1)}"
         if precision == "bf16" and not runs_in_bf16(self._compile(1, None)):
             self._config["INFERENCE_PRECISION_HINT"] = "f32"
@@ -89,12 +90,19 @@ class CpuBackend:
             return [head.copy() for head in heads]
 
     def close(self) -> None:
-        if self._process == os.getpid():
-            self._workers.shutdown(cancel_futures=True)
-            self._idle.clear()
+        _OPEN.discard(self)
+        self._workers.shutdown(cancel_futures=True)
+        self._idle.clear()
 
-    def _start_threads(self) -> None:
-        self._process, self._compiling = os.getpid(), threading.Lock()
+    def restart_after_fork(self) -> None:
+        """A fork copies no threads, and OpenVINO aborts if it frees their owners: so those are never freed."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((self._compiler, self._idle)))
+        self._start()
+
+    def _start(self) -> None:
+        self._compiler = Compiler(self._network)
+        self._idle: dict[tuple[int, int | None], _Requests] = {}  # by streams and fixed side
+        self._compiling = threading.Lock()
         self._workers = ThreadPoolExecutor(self.threads, "skysift-cpu")
 
     def _peek(self, tiles: Iterator[Tile]) -> tuple[list[Tile], bool]:
@@ -109,12 +117,7 @@ class CpuBackend:
 
     def _streams_for(self, tile: Tile, is_short: bool) -> int:
         """How many such tiles run at one time."""
-        if self._process != os.getpid():
-            # A fork copies no threads. What was compiled is kept, since freeing it would wait for them.
-            self._inherited.append(self._idle)
-            self._idle = {}
-            self._start_threads()
-        if is_short or self._process != _IMPORTED_BY:  # one stream runs on its caller, and needs no thread of OpenVINO
+        if is_short or os.getpid() != _IMPORTED_BY:  # one stream runs on its caller, and needs no thread of OpenVINO
             return 1
         return (
             math.ceil(self.threads / CORES_A_LARGE_TILE) if math.prod(tile.shape) > LARGE_TILE_PIXELS else self.threads
@@ -156,3 +159,12 @@ def _model_file(model: Path, precision: str | None) -> Path:
         raise OptionError(f"precision on the CPU must be one of {', '.join(PRECISIONS)}, not {precision!r}")
     int8 = precision == "int8" or (precision is None and (model / catalog.INT8_FILE).is_file())
     return catalog.file_of(model, catalog.INT8_FILE if int8 else catalog.FLOAT_FILE)
+
+
+def _restart_all() -> None:
+    for backend in _OPEN:
+        backend.restart_after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_restart_all)

@@ -10,11 +10,13 @@ import io
 import os
 import platform
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
+from skysift.backends.cpu.reading import Network, ov
 from skysift.core.files import write_atomically
 from skysift.errors import OutputError
 
@@ -24,15 +26,23 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 class Compiler:
-    """For the OpenVINO `model` that was read from the ONNX bytes `source`."""
+    """Calls OpenVINO only when it first compiles."""
 
-    def __init__(self, core: Any, model: Any, source: bytes) -> None:
-        self._core, self._model, self._cached = core, model, len(source) <= LARGEST_CACHED_MODEL
+    def __init__(self, network: Network) -> None:
+        self._model, self._source = network.model, network.source
+
+    @cached_property
+    def _core(self) -> Any:
+        return ov.Core()
+
+    @cached_property
+    def _identity(self) -> object:
+        core = self._core
         # What is stored suits one processor's instructions, and a home folder may be shared between machines.
         processor = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
         caps = sorted(item for item in os.environ.items() if item[0].endswith("_MAX_CPU_ISA"))
         version = core.get_versions("CPU")["CPU"].build_number
-        self._identity = hashlib.sha256(source).hexdigest(), version, platform.node(), processor, caps
+        return hashlib.sha256(self._source).hexdigest(), version, platform.node(), processor, caps
 
     def compile(self, side: int | None, config: dict[str, object]) -> Any:
         """For square tiles of `side` px, or for any size."""
@@ -43,7 +53,7 @@ class Compiler:
             if hashlib.sha256(blob := stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
                 return self._core.import_model(io.BytesIO(blob), "CPU", config)
         compiled = self._compile_anew(side, config)
-        if self._cached:
+        if len(self._source) <= LARGEST_CACHED_MODEL:
             with suppress(OutputError, OSError):  # without a cache, it is only compiled again next time
                 blob = compiled.export_model().getvalue()
                 write_atomically(path, hashlib.sha256(blob).digest() + blob)

@@ -16,7 +16,6 @@ from distributed import KilledWorker
 from skysift.backends.protocol import Settings
 from skysift.core.files import failing_to_write
 from skysift.errors import BackendError, InputError, OptionError, OutputError
-from skysift.imagery.video import is_video
 from skysift.jobs import stamps
 from skysift.jobs.cluster import worker
 from skysift.jobs.cluster.session import Plan, Session
@@ -64,6 +63,7 @@ class Cluster:
 
         with ExitStack() as stack:
             markers = tuple(stack.enter_context(_marker(folder)) for folder in _result_folders(jobs))
+            options = replace(options, elevation=options.elevation and Path(options.elevation).absolute())
             order = worker.Order(self._setup, self._loaded, options, method, markers)
             session.count_slots()
             session.waiting.extend(self._plans(order, jobs))
@@ -82,11 +82,11 @@ class Cluster:
         share = len(jobs) // (TASKS_PER_SLOT * self._session.slots)
         most_tiles = MOST_TILES if share else 2 * BAND_TILES
         if any(target.path is None for job in jobs for target in job.targets):  # only the client has the stdout
-            if any(is_video(job.source) for job in jobs):
+            if any(job.is_video for job in jobs):
                 raise OptionError("with --scheduler, the results of a video need a file: give -o NAME.geojson")
             yield from (self._bands(order, job) for job in jobs)
             return
-        for video, group in groupby(jobs, lambda job: is_video(job.source)):
+        for video, group in groupby(jobs, lambda job: job.is_video):
             alike, size = list(group), 1 if video else min(max(share, 1), BATCH_FILES)
             yield from (self._files(order, alike[at : at + size], most_tiles) for at in range(0, len(alike), size))
 
@@ -106,7 +106,7 @@ class Cluster:
 
     def _bands(self, order: worker.Order, job: Job) -> Plan:
         """Workers run the windows. The choice of scale and the merge are made here, as in a local run."""
-        stamp, source, request = stamp_of(job), job.source.absolute(), order.request
+        stamp, source, request = stamp_of(job), _absolute(job).source, order.request
         task = partial(worker.run_crops, order, source, worker.sight(source))
         try:
             most = TASKS_PER_SLOT * self._session.slots if worker.can_split(source) else 1
@@ -141,13 +141,13 @@ def _cut(crops: Sequence[Crop], most: int, least_pixels: int) -> list[list[Crop]
 
 
 def _deadly(job: Job) -> Outcome:
-    return Outcome(job, InputError(f"each worker that ran {job.source} died: see their logs and memory limits"))
+    return Outcome(job, InputError(f"each worker that ran {job.name} died: see their logs and memory limits"))
 
 
 def _absolute(job: Job) -> Job:
     """Workers have working folders of their own."""
     targets = (target._replace(path=target.path and target.path.absolute()) for target in job.targets)
-    return Job(job.source.absolute(), tuple(targets))
+    return Job(job.source.absolute() if isinstance(job.source, Path) else job.source, tuple(targets))
 
 
 def _result_folders(jobs: Sequence[Job]) -> set[Path]:

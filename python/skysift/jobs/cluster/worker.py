@@ -112,7 +112,7 @@ def run_files(order: Order, jobs: Sequence[Job], sights: Sequence[str], most_til
     return [settled[job] for job in jobs]
 
 
-def run_crops(order: Order, source: Path, seen: str, zooms: Sequence[float], batch: Batch) -> list[Candidates]:
+def run_crops(order: Order, source: stamps.Input, seen: str, zooms: Sequence[float], batch: Batch) -> list[Candidates]:
     """The boxes of each crop of an image that is split among workers. `zooms` are those of the client's pyramid."""
     _detector, backend = _load_for(order)
     if error := _mismatch(source, seen):
@@ -131,7 +131,7 @@ def run_crops(order: Order, source: Path, seen: str, zooms: Sequence[float], bat
     return [found.get(index, NOTHING) for index in range(len(batch.crops))]
 
 
-def sight(source: Path) -> str:
+def sight(source: stamps.Input) -> str:
     """A digest of the sizes and times of an input's files: enough to tell that two machines see the same ones."""
     try:
         states = [(status.st_size, int(status.st_mtime)) for status in map(os.stat, stamps.files_of(source))]
@@ -140,8 +140,8 @@ def sight(source: Path) -> str:
     return stamps.digest(repr(states).encode())
 
 
-def can_split(source: Path) -> bool:
-    return not is_video(source) and signatures.identify(source) in _SEEKABLE
+def can_split(source: stamps.Input) -> bool:
+    return isinstance(source, Path) and not is_video(source) and signatures.identify(source) in _SEEKABLE
 
 
 def tile_pixels(request: Request) -> int:
@@ -149,14 +149,14 @@ def tile_pixels(request: Request) -> int:
     return min(request.tile - request.overlap, request.manifest.tile) ** 2
 
 
-def _tiles_to_split(source: Path, request: Request) -> float:
+def _tiles_to_split(source: stamps.Input, request: Request) -> float:
     with suppress(InputError, OptionError):  # `run_jobs` will report it
         if can_split(source):
             return math.prod(image_size(source)) / tile_pixels(request)
     return 0
 
 
-def _mismatch(source: Path, seen: str) -> InputError | None:
+def _mismatch(source: stamps.Input, seen: str) -> InputError | None:
     if sight(source) == seen:
         return None
     return InputError(f"{_me()} does not see {source} as this machine did: it is not shared, or it has changed")

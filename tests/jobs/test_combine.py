@@ -1,0 +1,57 @@
+"""Several inputs into one file, zones and counts, from the command line."""
+
+import csv
+import json
+from pathlib import Path
+
+import pytest
+import shapely
+from rasterio.transform import Affine
+from tests.imagery.test_images import write_geotiff
+
+VHR10 = ("--model", "vhr10", "--backend", "cpu", "--classes", "plane")
+WEST, NORTH, METRES = 500_000, 6_000_000, 0.5
+
+
+@pytest.fixture(autouse=True)
+def inputs(tmp_path, scene, monkeypatch):
+    """Two copies of the apron with its five planes, a kilometre apart, and a zone over the first."""
+    monkeypatch.chdir(tmp_path)
+    Path("in").mkdir()
+    for number in range(2):
+        transform = Affine(METRES, 0, WEST + 1000 * number, 0, -METRES, NORTH)
+        write_geotiff(Path(f"in/{number}.tif"), scene[:352, :768], "EPSG:32633", transform)
+    apron = {"type": "Feature", "properties": {"name": "apron"}}
+    apron["geometry"] = shapely.box(WEST, NORTH - 200, WEST + 400, NORTH).__geo_interface__
+    crs = {"type": "name", "properties": {"name": "EPSG:32633"}}
+    Path("zones.geojson").write_text(json.dumps({"type": "FeatureCollection", "crs": crs, "features": [apron]}))
+
+
+def rows(name):
+    return list(csv.DictReader(Path(name).read_text("utf-8-sig").splitlines()))
+
+
+def test_one_file_holds_all_inputs_and_a_failed_run_resumes(command):
+    second = Path("in/1.tif").read_bytes()
+    Path("in/1.tif").write_text("damaged")
+    assert command("detect", "in", "-o", "all.csv", *VHR10)[0] == 1 and len(rows("all.csv")) == 5
+    Path("in/1.tif").write_bytes(second)
+    status, _, err = command("detect", "in", "-o", "all.csv", "--counts", "counts.csv", *VHR10)
+    assert status == 0 and "already done: 1 of 2" in err[0] and not Path(".skysift").exists()
+    assert [row["source"] for row in rows("all.csv")].count("1.tif") == 5
+    assert rows("counts.csv") == [{"zone": "all", "class": "plane", "count": "10"}]
+
+
+@pytest.mark.parametrize(("source", "out"), [("in", "out/"), ("in", "all.gpkg"), ("in/0.tif", "one.geojson")])
+def test_counts_by_zone_are_the_same_when_the_run_is_repeated(command, source, out):
+    for _ in range(2):
+        status, _, err = command("detect", source, "-o", out, "--zones", "zones.geojson", "--counts", "n.csv", *VHR10)
+        assert status == 0 and rows("n.csv") == [{"zone": "apron", "class": "plane", "count": "5"}], err
+        Path("n.csv").unlink()
+
+
+def test_zones_that_touch_nothing_are_remarked_on_and_never_overwritten(command):
+    assert "no zone touches" in str(command("detect", "in/1.tif", "--zones", "zones.geojson", *VHR10)[2])
+    for option in ("-o", "--counts"):
+        status, _, (line,) = command("detect", "in", "--zones", "zones.geojson", option, "zones.geojson", *VHR10)
+        assert status == 1 and "is an input" in line
