@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tests.zoo.yolo_graphs import save
 
-from skysift import Detector
+from skysift import Detector, Options
 from skysift.bench import claims, harness, machine, stages
 from skysift.bench.setups import SetUp
 from skysift.datasets import load_dataset
@@ -51,13 +51,14 @@ def bench(command, data, model):
 
 
 def test_the_figures_agree_with_eval_and_with_each_other(command, bench, data, model, tmp_path):
-    status, out, _ = bench("--json", "--tile", 1024, "--tile", 1280, "--rounds", 2, "--plot", tmp_path / "a.png")
+    more = "--bands", "1,2,3", "--nms", 0.2, "--score", 0.02
+    status, out, _ = bench("--json", "--tile", 1024, "--tile", 1280, "--rounds", 2, "--plot", tmp_path / "a.png", *more)
     report = json.loads(out)
     assert status == 0 and [run["tile"] for run in report["runs"]] == [1024, 1280]
     assert (report["data"]["images"], report["data"]["objects"]) == (3, 12)
     assert report["machine"]["versions"]["numpy"] == np.__version__
     for run in report["runs"]:
-        scored = json.loads(command("eval", data, "--model", model, "--tile", run["tile"], "--json")[1])
+        scored = json.loads(command("eval", data, "--model", model, "--tile", run["tile"], "--json", *more)[1])
         assert (run["map50"], run["f1"]) == pytest.approx((scored["map50"], scored["f1"])) and 0.1 < run["map50"] < 1
         assert (run["backend"], run["precision"]) == ("cpu", "fp32")
         assert run["megapixels_per_second"] == pytest.approx(run["fps"] * 64 * 320 / 3e6)
@@ -162,9 +163,9 @@ def test_an_impossible_combination_is_left_out(data, tmp_path):
     dataset = replace(dataset, declared=("plane",))
     floating = str(save(tmp_path, classes=1, names={0: "thing"}))
     set_ups = [SetUp(name, "cpu", precision) for name in ("vhr10", floating) for precision in ("fp32", "int8")]
-    assert harness.runnable(set_ups, dataset, Rules(), said.append) == set_ups[:3] and len(said) == 1
+    assert harness.runnable(set_ups, Options(), dataset, Rules(), said.append) == set_ups[:3] and len(said) == 1
     with pytest.raises(OptionError, match="cannot run in int8"):
-        harness.runnable(set_ups[2:], dataset, Rules(), said.append)
+        harness.runnable(set_ups[2:], Options(), dataset, Rules(), said.append)
 
 
 @given(st.integers(0, 5), st.integers(1, 3))

@@ -59,7 +59,7 @@ def test_the_resolution_is_said_once(command, folder, scene):
     assert status == 0 and sum("searched at zoom 1" in line for line in err) == 1
     (folder / "scene.jgw").write_text("0.5\n0\n0\n-0.5\n500000\n4000000\n")
     status, out, err = command("detect", "scene.jpg", "--gsd", "0.5", *VHR10)
-    assert any("0.5 m a pixel" in line for line in err) and any("no .prj" in line for line in err)
+    assert any("0.5 m a pixel" in line for line in err) and any("add a .prj" in line for line in err)
     assert all(feature["properties"]["length_m"] > 0 for feature in json.loads(out)["features"])
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import sys
-import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import msgspec
 
 from skysift.bench.table import label
 from skysift.errors import InputError
@@ -61,13 +62,13 @@ def load_claims(path: Path) -> list[Claim]:
         with path.open("rb") as file:
             if len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
                 raise ValueError(f"it is larger than {MAX_BYTES:,} bytes")
-        tables = tomllib.loads(content.decode("utf-8-sig"))
+        tables = msgspec.toml.decode(content.decode("utf-8-sig"))
         if tables.keys() != {"claim"} or not isinstance(tables["claim"], list) or not tables["claim"]:
             raise ValueError("it must hold [[claim]] tables and nothing else")
         return [_claim(table) for table in tables["claim"]]
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except (ValueError, RecursionError) as error:
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise InputError(f"{path} is not a file of claims in TOML: {error}") from error
 
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import json
+import pickle
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
-from dataclasses import asdict, astuple
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,30 +21,33 @@ from PIL import Image
 from skysift.bench import machine
 from skysift.bench.setups import SetUp
 from skysift.datasets.dataset import Dataset, LabelledImage, class_key
+from skysift.detector import Detector
 from skysift.errors import BackendError, OptionError, SkysiftError
 from skysift.evaluation import Rules, scored_part
-from skysift.imagery.size import image_size
+from skysift.imagery.scene import image_size
 from skysift.imagery.synthetic import draw_scene
-from skysift.pipeline.tiling import check_tiling
+from skysift.pipeline.options import Options
 
 COLD_SIDE = 1024
 
 
-def runnable(set_ups: Sequence[SetUp], dataset: Dataset, rules: Rules, say: Callable[[str], None]) -> list[SetUp]:
+def runnable(
+    set_ups: Sequence[SetUp], options: Options, dataset: Dataset, rules: Rules, say: Callable[[str], None]
+) -> list[SetUp]:
     """Refuses mistakes before the long part, and has any engine built before a cold start is timed.
 
     A combination that cannot be, such as a float model in int8, is left out if each of its choices is in another.
     """
     kept, refused = [], {}
     for set_up in dict.fromkeys(set_ups):
-        if set_up.tile is not None:
-            check_tiling(set_up.tile, 0)
+        own = set_up.with_tile(options)
         try:
             backend = set_up.open()
         except OptionError as error:
             refused[set_up] = error
             continue
-        with closing(backend):
+        with Detector(backend=backend) as detector:
+            detector.resolve(own)
             scored_part(dataset, backend.manifest.classes, rules)
         kept.append(set_up)
     used = {choice for set_up in kept for choice in enumerate(astuple(set_up))}
@@ -57,9 +60,9 @@ def runnable(set_ups: Sequence[SetUp], dataset: Dataset, rules: Rules, say: Call
 
 
 def benchmark(
-    set_ups: Sequence[SetUp], data: str, dataset: Dataset, rules: Rules, rounds: int, say: Callable[[str], None]
+    set_ups: Sequence[SetUp], options: Options, dataset: Dataset, rules: Rules, rounds: int, say: Callable[[str], None]
 ) -> dict[str, Any]:
-    """`dataset` is `data`, loaded. docs/bench.md lists the keys of the result."""
+    """docs/bench.md lists the keys of the result."""
     about = describe_set(scored_part(dataset, dataset.classes, rules))
     runs = []
     with tempfile.TemporaryDirectory(prefix="skysift-") as folder:
@@ -67,9 +70,10 @@ def benchmark(
         Image.fromarray(draw_scene(COLD_SIDE, COLD_SIDE)).save(image, quality=90)
         for number, set_up in enumerate(set_ups, 1):
             say(f"measuring {number} of {len(set_ups)}: {set_up}")
-            run = _in_fresh_process(set_up, reply, data=data, classes=rules.classes, rounds=rounds)
+            own = set_up.with_tile(options)
+            run = _in_fresh_process(set_up, reply, options=own, dataset=dataset, rules=rules, rounds=rounds)
             run["megapixels_per_second"] = run["fps"] * about["megapixels"] / about["images"]
-            runs.append(run | _cold_start(set_up, reply, image, rounds))
+            runs.append(run | _cold_start(set_up, replace(own, bands=None), reply, image, rounds))
     return {"data": about, "machine": machine.describe(), "rounds": rounds, "runs": runs}
 
 
@@ -92,11 +96,11 @@ def _digest(scene: LabelledImage, size: tuple[int, int]) -> bytes:
     return hashlib.sha256(json.dumps([size, sorted(labels)]).encode()).digest()
 
 
-def _cold_start(set_up: SetUp, reply: Path, image: Path, rounds: int) -> dict[str, Any]:
+def _cold_start(set_up: SetUp, options: Options, reply: Path, image: Path, rounds: int) -> dict[str, Any]:
     seconds = []
     for _ in range(rounds):
         started = time.time()
-        first = _in_fresh_process(set_up, reply, image=str(image))
+        first = _in_fresh_process(set_up, reply, options=options, image=image)
         seconds.append(first["finished"] - started)
     return {"cold_start_seconds": statistics.median(seconds), "cold_start_mb": first["peak_mb"]}
 
@@ -104,8 +108,8 @@ def _cold_start(set_up: SetUp, reply: Path, image: Path, rounds: int) -> dict[st
 def _in_fresh_process(set_up: SetUp, reply: Path, **job: object) -> dict[str, Any]:
     # -P keeps the user's folder off the import path. Stdout is for the results, whatever a library prints.
     command = [sys.executable, "-P", "-m", "skysift.bench.worker", str(reply)]
-    request = json.dumps({"set_up": asdict(set_up), **job})
-    if status := subprocess.run(command, input=request, text=True, stdout=subprocess.DEVNULL).returncode:
+    request = pickle.dumps({"set_up": set_up, **job})
+    if status := subprocess.run(command, input=request, stdout=subprocess.DEVNULL).returncode:
         raise BackendError(f"the process that measured {set_up} ended with status {status}")
     answer = json.loads(reply.read_text())
     if "error" in answer:

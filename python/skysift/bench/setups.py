@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from skysift.backends import open_backend
 from skysift.backends.protocol import Backend, Settings
+from skysift.pipeline.options import Options
 from skysift.zoo import catalog
 
 
@@ -23,6 +24,9 @@ class SetUp:
     def __str__(self) -> str:
         parts = self.model, self.backend != "auto" and self.backend, self.precision, self.tile and f"{self.tile} px"
         return " ".join(part for part in parts if part)
+
+    def with_tile(self, options: Options) -> Options:
+        return replace(options, tile=self.tile)
 
     def open(self) -> Backend:
         settings = Settings(self.precision, self.threads, self.device)

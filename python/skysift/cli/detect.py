@@ -60,9 +60,9 @@ def detect(
     protect_inputs(jobs, [*model_files, *side_inputs], combined.paths)
     with _runner(setup, scheduler) as (detector, run):
         request = detector.resolve(options)  # checks the options, before any file is blamed for them
-        method, left = "", jobs
+        method, left, searching = "", jobs, combined.options_for(jobs, options)
         if any(target.resumable for target in jobs[0].targets):
-            method = stamps.method_stamp(detector.backend, setup.precision, model_files, options)
+            method = stamps.method_stamp(detector.backend, setup.precision, model_files, searching)
             left = jobs if redo else list(unfinished(jobs, method))
         if combined.results_folder and "yolo-obb" in format_names:
             for folder in outputs or ():
@@ -71,7 +71,7 @@ def detect(
         for line in left_out:
             say(line)
         with progress_bar("detecting", LOG_SECONDS) as show:
-            for outcome in run(left, options, method, lambda done: show(done / len(left))):
+            for outcome in run(left, searching, method, lambda done: show(done / len(left))):
                 tally.add(outcome)
     if combined and (done := [job for job in jobs if job.source not in tally.failed]):
         combined.write(done, options, list(compress(detector.manifest.classes, request.wanted)), say)

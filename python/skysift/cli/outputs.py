@@ -49,7 +49,7 @@ def plan_outputs(
     files = _targets(outputs, formats, None)
     for target in files:
         check_holds_several(target.format)
-    return plan_folder(sources, [], [], note), Combined(files, counts)
+    return plan_folder(sources, [], [], note), Combined(files, counts, is_survey=True)
 
 
 def _is_folder(out: str, is_several: bool) -> bool:

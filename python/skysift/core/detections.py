@@ -163,7 +163,7 @@ class Detections:
     @property
     def image_name(self) -> str:
         """The name of the image's file, or nothing for an array."""
-        return self.origin.image.name if self.origin and isinstance(self.origin.image, Path) else ""
+        return self.origin.name if self.origin else ""
 
     def counts(self) -> dict[str, int]:
         """How many there are of each class that was found, most first."""

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from skysift.core.detections import Detections
-from skysift.errors import OptionError
+from skysift.errors import OptionError, SkysiftError
 from skysift.io.results import writing
 from skysift.jobs import kept, ledger
 from skysift.jobs.plan import Job, Target
@@ -31,6 +31,8 @@ class Combined:
     counts: Path | None = None
     results_folder: Path | None = None
     """Where each input has a result of its own. The counts are then the sums of those."""
+    is_survey: bool = False
+    """Whether the inputs' boxes are merged."""
 
     def __bool__(self) -> bool:
         return bool(self.paths)
@@ -46,18 +48,28 @@ class Combined:
                 raise OptionError(f"{job.source} is a video: `skysift track` counts its objects, and writes them once")
             yield replace(job, targets=(*job.targets, Target(self._boxes_of(job), kept.FORMAT, True)))
 
+    def options_for(self, jobs: Sequence[Job], options: Options) -> Options:
+        """A survey's drone photos are searched whole: which zones they show is not known until they are aligned."""
+        if self.is_survey and options.zones:
+            from skysift.imagery.camera import Camera  # slow to load
+
+            for job in jobs:
+                with suppress(SkysiftError), closing(Pyramid(job.source, options)) as pyramid:
+                    if isinstance(pyramid.scene.origin.georeference, Camera):
+                        return replace(options, zones=None)
+        return options
+
     def write(self, jobs: Sequence[Job], options: Options, classes: Sequence[str], note: Callable[[str], None]) -> None:
         """From the boxes that those jobs kept. `classes` are the ones that were looked for."""
-        from skysift.analysis.zones import count_by_zone  # slow to load
+        from skysift.analysis.survey import merge_survey  # slow to load
+        from skysift.analysis.zones import count_by_zone
         from skysift.io.counts import write_counts
 
         results: Iterable[Detections] = (self._result_of(job, options) for job in jobs)
-        if self.results_folder is None and len(jobs) > 1:
-            found = Detections.concatenate(results)  # the survey's merge goes here
+        if self.is_survey:
+            found = merge_survey(results, options.zones, note)
             note(f"together, each object once: {', '.join(f'{n} {name}' for name, n in found.counts().items()) or 0}")
             results = [found]
-        elif self.files:
-            results = list(results)
         for path, name, _ in self.files:
             with writing(path or "", name) as add:
                 add(*results)

@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from skysift import __version__
+from skysift.imagery.sidecars import sidecars
 from skysift.pipeline.options import Options
 from skysift.zoo import catalog
 
@@ -49,17 +50,7 @@ def files_of(source: Input) -> list[Path]:
         from skysift.imagery import vrt  # GDAL is slow to load
 
         files += vrt.sources(source)
-    return [*files, *_world_files(source), *_beside(source, ".prj", ".tab", f"{source.suffix}.aux.xml")]
-
-
-def _world_files(source: Path) -> list[Path]:
-    return _beside(source, f".{source.suffix[1:2]}{source.suffix[-1:]}w", f"{source.suffix}w", ".wld")
-
-
-def _beside(source: Path, *endings: str) -> list[Path]:
-    stem = str(source).removesuffix(source.suffix)  # text is far quicker than paths, and there can be millions
-    names = dict.fromkeys(stem + form for ending in endings for form in (ending, ending.lower(), ending.upper()))
-    return [Path(name) for name in names if os.access(name, os.F_OK)]
+    return [*files, *sidecars(source)]
 
 
 def input_stamp(source: Input) -> str:

@@ -126,7 +126,7 @@ def _weights(found: Detections, request: Request) -> Floats:
 def _are_small(found: Detections, request: Request) -> np.ndarray:
     """Which boxes are of a wanted class, and too short to be seen well at the image's own scale."""
     lengths = found.columns["sides"][:, 0]
-    return request.wanted[found.class_ids] & (lengths < request.sizes.good_px[found.class_ids, 0])
+    return request.wanted[found.class_ids] & (lengths < request.sizes.enough_px[found.class_ids])
 
 
 def _busiest(passes: Passes, found: Detections, weights: Floats, zoom: float) -> list[Window]:

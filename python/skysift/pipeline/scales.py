@@ -43,8 +43,8 @@ def finest_zoom(request: Request, gsd: float, class_id: int) -> float:
     """The zoom that shows the usual objects of a class well, and its smallest as far as the image itself does."""
     sizes = request.sizes
     typical_px, shortest_px = sizes.typical_m[class_id] / gsd, sizes.length_m[class_id, 0] / gsd
-    if MIN_VISIBLE_PX <= typical_px < sizes.good_px[class_id, 0]:
-        return min(2.0 ** math.ceil(math.log2(sizes.good_px[class_id, 0] / typical_px)), MAX_ZOOM)
+    if MIN_VISIBLE_PX <= typical_px < sizes.enough_px[class_id]:
+        return min(2.0 ** math.ceil(math.log2(sizes.enough_px[class_id] / typical_px)), MAX_ZOOM)
     if np.isfinite(sizes.length_m[class_id, 1]):
         halvings = round(math.log2(typical_px / sizes.best_px[class_id]))
         halvings = min(halvings, math.floor(math.log2(shortest_px / sizes.learnt_px[class_id, 0])))

@@ -13,6 +13,8 @@ UNKNOWN = (1e-9, np.inf)
 EDGE_OF_RANGE = 2.0
 """A network does less well within this factor of the shortest length that it learnt, and within its root of the
 longest. The factor is smaller for a narrow range."""
+CLEAR_PX = 16
+"""Two cells of the finest head. Any length that was learnt is seen well enough from here."""
 
 
 class ClassSizes:
@@ -22,6 +24,7 @@ class ClassSizes:
         has_lengths: Whether the model says at which lengths it learnt the class.
         learnt_px: Those lengths. Without them, any length that fits the model's tile.
         good_px: The part of that range in which the class is seen well.
+        enough_px: The length from which enlarging an image is not worth its cost.
         best_px: The middle of the range.
         length_m, width_m: The sizes that are possible on the ground.
         typical_m: The usual length, or NaN.
@@ -37,6 +40,7 @@ class ClassSizes:
         shortest, longest = self.learnt_px.T
         edge = np.where(self.has_lengths, np.minimum((longest / shortest) ** 0.25, EDGE_OF_RANGE), 1)
         self.good_px = np.column_stack([shortest * edge, longest / np.sqrt(edge)])
+        self.enough_px = np.maximum(shortest, np.minimum(self.good_px[:, 0], CLEAR_PX))
         self.best_px = np.sqrt(shortest * longest)
         self.has_metres = self.has_lengths & np.isfinite(self.typical_m)
 
