@@ -159,7 +159,9 @@ def test_a_conversion_keeps_world_files_and_counts_what_it_loses(toy_set, comman
     assert [scene.gsd for scene in load_dataset(tmp_path).scenes] == [pytest.approx(0.5, rel=0.01), None]
 
 
-@pytest.mark.parametrize(("form", "folder"), [("coco", "annotations"), ("coco", "found"), ("labelme", "found")])
+@pytest.mark.parametrize(
+    ("form", "folder"), [("coco", "annotations"), ("coco", "found"), ("labelme", "found"), ("geojson", "found")]
+)
 def test_a_folder_of_results_loads_as_labels(toy_set, form, folder):
     root = toy_set(count=2)
     expected = load_dataset(root)

@@ -110,6 +110,12 @@ def test_an_image_among_the_labels_is_empty_and_one_beyond_them_is_left_out(tmp_
     assert list(counted(dataset).values()) == [1, 1] and "3.tif" in dataset.notes[1]
 
 
+def test_a_large_raster_with_labels_in_one_corner_gets_a_line(tmp_path):
+    with rasterio.open(tmp_path / "a.tif", "w", "GTiff", 6000, 6000, 3, UTM, NORTH_UP, "uint8", sparse_ok=True):
+        write_layer(tmp_path / "cars.gpkg", [car()])
+    assert "--zones" in load_dataset(tmp_path).notes[0]
+
+
 def test_zones_say_which_ground_is_labelled(tmp_path):
     for number in range(3):
         write_raster(tmp_path / f"{number}.tif", tile(number))

@@ -295,3 +295,17 @@ def test_sets_as_peoples_tools_wrote_them(shared, command, case):
         for name, row in figures["classes"].items()
     }
     assert (figures["images"], classes, figures["difficult"]) == (*CASES[case], 0)
+
+
+@pytest.mark.parametrize("delimiter", [";", "\t", ", "])
+@pytest.mark.parametrize("kind", ["tensorflow-csv", "retinanet-csv"])
+def test_a_table_may_come_from_any_spreadsheet(tmp_path, kind, delimiter):
+    file = write_set(tmp_path, kind) / "train/_annotations.csv"
+    file.write_text(file.read_text().replace(",", delimiter).replace("xmin", "XMin").replace("car", '"car"'))
+    assert_one_car(load_dataset(tmp_path))
+
+
+def test_utf16_is_named_as_the_cause(tmp_path):
+    (write_set(tmp_path, "labelme") / "images/a.json").write_text(labelme({"points": BOX}), "utf-16")
+    with pytest.raises(SkysiftError, match=r"a\.json is not UTF-8"):
+        load_dataset(tmp_path)

@@ -151,3 +151,15 @@ def test_shared_images_are_refused_unless_blank(toy_set):
     shutil.copy(first / "images/1.png", second / "images/0.png")
     with pytest.raises(SkysiftError, match="is a copy of"):
         require_disjoint([load_dataset(first)], load_dataset(second))
+
+
+def test_a_set_with_one_split_is_read_whole_unless_another_lacks_labels(tmp_path):
+    assert_one_car(dataset := load_dataset(write_set(tmp_path, "coco-roboflow"), "val"))
+    assert dataset.notes == ("it has no val split, so all of it is read",)
+    with pytest.raises(SkysiftError, match="no split 'val'"):
+        load_dataset(write(tmp_path, {}, ["valid/b.png"]), "val")
+
+
+def test_an_image_does_not_get_the_labels_of_one_with_a_similar_name(tmp_path):
+    dataset = load_dataset(write(write_yolo(tmp_path, ["images/20240101-a.png"]), {}, ["images/a.png"]))
+    assert [len(scene.names) for scene in dataset.scenes] == [1, 0]

@@ -271,3 +271,9 @@ def test_only_the_labelled_region_is_searched(tmp_path, recorder):
     scene, recorder.tiles = replace(LabelledImage.of(tmp_path / "a.bmp", []), region=shapely.box(0, 0, 64, 64)), []
     detect_all(Detector(backend=recorder), Dataset(tmp_path, [scene]), zoom=1)
     assert 0 < sum(tile.shape[1] for tile in recorder.tiles) < 1024
+
+
+def test_a_class_that_the_labels_spell_in_two_ways_is_one(case):
+    expected = list(score(case).ap50.values())
+    (case / "labelTxt/b c.txt").write_text((case / "labelTxt/b c.txt").read_text().replace("car", "CAR"))
+    assert sorted(score(case).ap50.values()) == sorted(expected)

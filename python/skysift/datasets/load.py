@@ -45,9 +45,10 @@ def load_dataset(
         InputError: The set is missing, damaged or ambiguous, lacks the split, or has an image in both train and val.
     """
     with _opening(data, Path(zones) if zones else None) as source:
-        has_several = len(source.splits.keys() - {ALL}) > 1 and bool(source.splits.keys() & USUAL_SPLITS)
-        name = source.named or (split if split and has_several else ALL)
+        name = source.named or (split if split and source.is_split(split) else ALL)
         dataset = source.load(name, need_images)
+        if split and name == ALL != source.named and ALL not in source.splits and split not in source.splits:
+            dataset = replace(dataset, notes=(*dataset.notes, f"it has no {split} split, so all of it is read"))
         if name == "train" and not source.named and "val" in source.splits:
             try:  # a YAML file or an image list can put an image in both
                 with suppress(AbsentSplitError):
@@ -97,9 +98,20 @@ class _Source:
     """The split that the user named."""
     splits: Splits
 
+    def is_split(self, wanted: str) -> bool:
+        """Whether the set is divided, or was meant to be. CVAT calls an undivided set's one part `train`."""
+        if len(self.splits.keys() - {ALL}) > 1:
+            return bool(self.splits.keys() & USUAL_SPLITS)
+        folders = [*layout.folders_in(self.place), *layout.folders_in(self.place / "images")]
+        return (
+            ALL not in self.splits
+            and wanted not in self.splits
+            and any(layout.split_named(f.name) == wanted for f in folders)
+        )
+
     def load(self, name: str, need_images: bool = True) -> Dataset:
         splits = self.splits
-        is_divisible = ALL in splits or len(splits) == 1
+        is_divisible = ALL in splits or len(splits) == 1 or not splits.keys() & USUAL_SPLITS
         share = re.fullmatch("(train|val)([1-9][0-9]?)", name) if is_divisible and name not in splits else None
         if name not in (*splits, ALL) and not share:
             names = ", ".join(dict.fromkeys([*splits, ALL, *(["train70", "val30"] * is_divisible)]))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from skysift.datasets.classes import check_class_map, find_classes, rename_classes
+from skysift.datasets.classes import check_class_map, class_key, find_classes, rename_classes
 from skysift.datasets.dataset import Dataset
 from skysift.errors import InputError, OptionError
 from skysift.evaluation.matching import MIN_IOU
@@ -55,6 +55,10 @@ def scored_part(dataset: Dataset, detected: Sequence[str], rules: Rules) -> Data
     if rules.class_map:
         check_class_map(rules.class_map, [*dataset.classes, *detected])
         dataset, detected = dataset.renamed(rules.class_map), rename_classes(detected, rules.class_map)
+    # Labels that spell a class in two ways are one class, unless the detector tells the two apart.
+    spellings = {class_key(name): name for name in reversed(dataset.classes)}
+    if len(spellings) < len(dataset.classes) and len(set(map(class_key, detected))) == len(set(detected)):
+        dataset = dataset.renamed({name: spellings[class_key(name)] for name in dataset.classes})
     if rules.classes is not None:
         ids = find_classes(rules.classes, dataset.classes)
         if (ids < 0).any():

@@ -33,8 +33,10 @@ def _read_create_ml(file: Path, collector: Collector) -> None:
 def _read_csv(file: Path, collector: Collector) -> None:
     """A row for each object. A row with no box marks an image without objects."""
     rows, titles = text.csv_rows(file), _RETINANET_COLUMNS
-    if "xmin" in (first := [cell.lower() for cell in rows[0][1]]):
-        rows, titles = rows[1:], [_OTHER_TITLES.get(title, title) for title in first]
+    for index, (_, cells) in enumerate(rows):
+        if "xmin" in (lower := [cell.lower() for cell in cells]):
+            rows, titles = rows[index + 1 :], [_OTHER_TITLES.get(title, title) for title in lower]
+            break
     labels: dict[tuple[str, ...], list[Label]] = defaultdict(list)  # by image, width and height
     for number, cells in rows:
         with text.blaming(f"{file}, line {number}"):
@@ -65,5 +67,7 @@ def _read_keras(file: Path, collector: Collector) -> None:
 
 
 CREATE_ML = DocumentFormat(".json", rb'^\s*\[\s*\{.*"annotations"\s*:\s*\[\s*\{[^]]*"coordinates"', _read_create_ml)
-CSV = DocumentFormat(".csv", rb"(?i)^[^\n]*\bxmin\b|^\s*[^,\n]+\.\w{3,4}(,[-\d.]*){4},[^,\n]*(\n|$)", _read_csv)
+_TITLE_ROW = rb"^(?=[^\n]*\bxmin\b)(?=[^\n]*\b(class|label)\b)(?=[^\n]*\b(file_?name|image(_path)?)\b)"
+_RETINANET_ROW = rb'\A\s*[^,;\t\n]+\.\w{3,4}"?([,;\t][-+\d.e" ]*){4}[,;\t][^,;\t\n]*[,;\t\r]*(\n|$)'
+CSV = DocumentFormat(".csv", b"(?im)" + _TITLE_ROW + b"|" + _RETINANET_ROW, _read_csv)
 KERAS = DocumentFormat(".txt", rb"\.\w{3,4}\s+(-?[\d.]+,){4}\d+(\s|$)", _read_keras)

@@ -17,9 +17,10 @@ _START_BYTES = 1 << 16
 
 
 def starts_with(file: Path, pattern: bytes) -> bool:
-    """Whether a regular expression matches somewhere in the start of a file."""
+    """Whether a regular expression matches in the start of a file. Only its ASCII counts, whatever its encoding."""
     with file.open("rb") as stream:
-        return re.search(pattern, stream.read(_START_BYTES).removeprefix(codecs.BOM_UTF8), re.DOTALL) is not None
+        start = stream.read(_START_BYTES).lstrip(codecs.BOM_UTF8 + codecs.BOM_UTF16).replace(b"\0", b"")
+    return re.search(pattern, start, re.DOTALL) is not None
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from skysift.datasets.formats import layout, text
 from skysift.datasets.formats.collector import NO_IMAGE, Collector
 from skysift.datasets.formats.documents import starts_with
 from skysift.errors import InputError
+from skysift.imagery.images import list_images
 from skysift.io.labels import CLASS_LIST, class_list, dota_text, one_word_names
 
 LABEL_FOLDERS = ("labeltxt", "annfiles")
@@ -44,7 +45,9 @@ def _read(root: Path, label_folder: Path) -> Dataset:
     files, collector = layout.by_stem(layout.label_files(label_folder)), Collector(root)
     if not files:
         raise layout.AbsentSplitError(f"{label_folder} holds no label files")
-    images = layout.by_stem(layout.images_of(root))
+    images = layout.by_stem(
+        (list_images(root / "images") if (root / "images").is_dir() else []) or layout.images_of(root)
+    )
     if not images.keys() & files.keys() and not (root / "images").is_dir():
         images = {}  # those are other pictures, such as a report's
     images = images or {stem: root / "images" / f"{stem}.png" for stem in files}  # labels alone can score results

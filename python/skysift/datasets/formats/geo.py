@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 SUFFIXES = (".geojson", ".json", ".gpkg", ".shp", ".fgb")
 _PIXELS, _OWN_CRS = "pixels", "the image's own CRS"
 """What coordinates can be in, besides a named CRS."""
+_LARGE_PIXELS = 25_000_000
 _FRAME_POINTS = 9  # along each side of an image, whose outline a change of projection bends
 
 
@@ -51,7 +52,7 @@ def _read(root: Path, files: list[Path], is_whole: bool, zones: Path | None) -> 
     from skysift.datasets.formats.vectors import objects_of
 
     collector, origins = Collector(root), {}
-    for image in layout.images_of(root):
+    for image in layout.images_of(root) or layout.images_beside(root):
         with open_scene(image) as scene:
             origins[image] = scene.origin
     if not origins:
@@ -80,10 +81,18 @@ def _read(root: Path, files: list[Path], is_whole: bool, zones: Path | None) -> 
         elif image not in labels:
             continue
         collector.add(image, labels[image], files[0])
+        if not zones and _is_labelled_in_part(origins[image], labels[image]):
+            collector.note("large images with labels in only one part, all taken as labelled (see --zones)", image)
     dataset = collector.dataset()
     if not dataset.scenes:
         raise InputError(f"{files[0]} holds no polygons, and only polygons can be labels")
     return dataset
+
+
+def _is_labelled_in_part(origin: Origin, labels: list[Label]) -> bool:
+    pixels = origin.width * origin.height
+    spread = np.ptp([label.corners for label in labels], axis=(0, 1)).prod() if labels else pixels
+    return pixels > _LARGE_PIXELS and spread < pixels / 4
 
 
 def _place(

@@ -51,7 +51,7 @@ def _read(file: Path, collector: Collector) -> None:
 
 
 JSON = DocumentFormat(".json", rb'^\s*\[\s*\{.*"(result|original_width|annotation_id|predictions)"\s*:', _read)
-CSV = DocumentFormat(".csv", rb"^[^\n]*annotation_id", _read)
+CSV = DocumentFormat(".csv", rb"(?i)^[^\n]*annotation_id.*original_width", _read)
 
 
 def _csv_records(file: Path) -> Iterator[dict[str, Any]]:
@@ -59,8 +59,8 @@ def _csv_records(file: Path) -> Iterator[dict[str, Any]]:
     (_, titles), *rows = text.csv_rows(file)
     for number, cells in rows:
         with text.blaming(f"{file}, line {number}"):
-            values = [json.loads(cell) if cell.startswith("[{") else cell for cell in cells]
-        yield dict(zip(titles, values, strict=False))
+            values = [json.loads(cell) if "original_width" in cell else cell for cell in cells]
+        yield dict(zip(map(str.lower, titles), values, strict=False))
 
 
 def _annotations(record: dict[str, Any]) -> Iterator[_Annotation]:

@@ -29,7 +29,7 @@ def read(file: Path, collector: Collector) -> None:
     parts: dict[object, list[Label]] = defaultdict(list)
     for number, shape in enumerate(shapes, 1):
         with text.blaming(place := f"{file}, shape {number}"):
-            name, kind = text.class_name(shape["label"]), shape.get("shape_type") or "polygon"
+            name, kind = text.class_name(shape["label"]), (shape.get("shape_type") or "polygon").strip().lower()
             if name in ("__ignore__", "_background_"):
                 collector.note("labels left out, as their class is __ignore__ or _background_", place)
             elif (outline := _outline(shape, kind)) is None:

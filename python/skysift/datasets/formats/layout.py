@@ -120,6 +120,12 @@ def images_of(root: Path) -> list[Path]:
     return next(filter(None, named), []) or list_images(root) or images_under(root)
 
 
+def images_beside(folder: Path) -> list[Path]:
+    """The images that a folder of labels alone is for: those in the `images` beside it, or in the folder above."""
+    above = Path(os.path.normpath(folder / os.pardir))
+    return images_under(above / "images") or list_images(above)
+
+
 def label_files(folder: Path) -> list[Path]:
     """The text files in a folder, but for class lists and notes."""
     return [path for path in files_in(folder, ".txt") if not re.match(r"(_?classes|readme)(\.|$)", path.stem.lower())]

@@ -14,7 +14,6 @@ from urllib.parse import unquote
 
 from skysift.datasets.formats import layout
 from skysift.errors import InputError
-from skysift.imagery.images import list_images
 
 _UPLOAD_PREFIX = re.compile("^[0-9a-f]{8}-")
 _EXPORT_PREFIX = re.compile("^[0-9a-f]{8}__")
@@ -80,10 +79,8 @@ class ImageFinder:
 
     @cached_property
     def _index(self) -> dict[str, list[Path]]:
-        images, above = layout.images_under(self._root), Path(os.path.normpath(self._root / os.pardir))
+        images = layout.images_under(self._root) or ([] if self._split else layout.images_beside(self._root))
         images = [image for image in images if not layout.in_other_split(image, self._root, self._split)]
-        if not images and not self._split:  # a folder of labels alone lies beside its images
-            images = layout.images_under(above / "images") or list_images(above)
         index = defaultdict(list)
         for image in images:
             for key in (image.name, image.stem):

@@ -16,6 +16,7 @@ from skysift.errors import InputError
 
 MAX_NUMBER = 1e9
 """Beyond any pixel or map coordinate."""
+_SAMPLE_CHARACTERS = 1 << 12
 _HEADER = re.compile(r"[^\W\d][\w ]*:.*|(?!.*\s-?\d)(.*\W)?(x1|xmin|cx|x_center)\b.*", re.IGNORECASE)
 """`gsd:0.1`, or column titles."""
 
@@ -48,7 +49,9 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 def csv_rows(path: Path) -> list[tuple[int, list[str]]]:
     """Each row that is not empty, with its line's number and its cells trimmed. There is at least one."""
-    reader = csv.reader(io.StringIO(read_text(path)))
+    content = read_text(path)
+    delimiter = max(",;\t", key=re.sub('"[^"]*"', "", content[:_SAMPLE_CHARACTERS]).count)  # spreadsheets save any
+    reader = csv.reader(io.StringIO(content), delimiter=delimiter, skipinitialspace=True)
     try:
         rows = [(reader.line_num, cells) for row in reader if any(cells := [cell.strip() for cell in row])]
     except csv.Error as error:

@@ -47,7 +47,7 @@ def _annotation_files(root: Path) -> dict[str, Path]:
         inner = [root] if folder == root else list(layout.walk(folder))
         found = (file for place in inner for file in layout.files_in(place, ".xml"))
         # GIS tools leave other XML files beside images. An empty file is kept, so that it is reported.
-        if files := [file for file in found if starts_with(file, rb"<annotation[\s/>]|^[\s\0]*$|^\xff\xfe")]:
+        if files := [file for file in found if starts_with(file, rb"<annotation[\s/>]|^\s*$")]:
             return {file.relative_to(folder).with_suffix("").as_posix(): file for file in files}
     return {}
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -135,26 +134,36 @@ def _label_folders(folder: Path) -> list[Path]:
 
 
 def _pair(images: list[Path], whole_folders: list[Path], collector: Collector) -> dict[Path, Path]:
-    """Each image's label file. Files that match no image of `whole_folders`, which were read whole, are counted."""
-    by_folder: dict[Path, list[Path]] = defaultdict(list)
+    """Each image's label file. The files for `whole_folders`, whose images were all read, must all have an image."""
+    by_folder: dict[Path, list[Path]] = {folder: [] for folder in whole_folders}
     for image in images:
-        by_folder[image.parent].append(image)
+        by_folder.setdefault(image.parent, []).append(image)
     pairs: dict[Path, Path] = {}
-    seen: dict[Path, None] = {}
-    for folder in dict.fromkeys([*by_folder, *whole_folders]):
+    expected: list[Path] = []
+    whole, shared = set(whole_folders), collector.root / "labels"
+    for folder, own in by_folder.items():
         # X-AnyLabeling puts `labels` beside the images' folder, whatever that is called.
-        places = [*_label_folders(folder), *layout.folders_in(folder, "labels"), collector.root / "labels"]
-        for files in map(layout.label_files, dict.fromkeys(places) if folder in by_folder else places[:1]):
-            named = {spellings(file.stem)[form]: file for form in (1, 0) for file in files}
-            exact = {file.stem: file for file in files}
-            found = {image: exact.get(image.stem) or named.get(spellings(image.stem)[0]) for image in by_folder[folder]}
-            if any(found.values()) or not found:
-                pairs |= {image: file for image, file in found.items() if file}
-                seen |= dict.fromkeys(files if folder in whole_folders else [])
+        places = [*_label_folders(folder), *layout.folders_in(folder, "labels"), shared / folder.name, shared]
+        for place in dict.fromkeys(places) if own else places[:1]:
+            files = layout.label_files(place)
+            if (found := _match_names(own, files)) or not own:
+                pairs |= found
+                serves_other_splits = place == shared and layout.split_named(folder.name)
+                expected += files if folder in whole and not serves_other_splits else []
                 break
-    used = set(pairs.values())
-    for file in (file for file in seen if file not in used):
+    for file in sorted(set(expected) - set(pairs.values())):
         collector.note(NO_IMAGE, file)
+    return pairs
+
+
+def _match_names(images: list[Path], files: list[Path]) -> dict[Path, Path]:
+    """For images of one folder: the file with each one's name, or else with the name that Label Studio gave it."""
+    exact = {file.stem: file for file in files}
+    pairs = {image: exact[image.stem] for image in images if image.stem in exact}
+    if files and len(pairs) < len(images):
+        taken = {image.stem for image in list_images(images[0].parent)}
+        alike = {name: file for file in files if file.stem not in taken for name in spellings(file.stem)}
+        pairs = {image: alike[name] for image in images if (name := spellings(image.stem)[0]) in alike} | pairs
     return pairs
 
 
