@@ -1,9 +1,7 @@
 """Large rasters: read once, in bounded memory, and only from this machine."""
 
-import http.server
 import os
 import struct
-import threading
 import zlib
 from contextlib import nullcontext
 
@@ -15,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from rasterio.vrt import WarpedVRT
+from tests.imagery.servers import serving
 from tests.imagery.test_images import PIXELS, TRANSFORM, write_geotiff
 
 from skysift import SkysiftError
@@ -197,24 +196,10 @@ def test_a_warped_vrt_reads_as_gdal_reads_it(tmp_path):
 
 
 @pytest.fixture
-def server():
-    """The address of a loopback server, and the paths that it has been asked for."""
-    asked = []
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            asked.append(self.path)
-            self.send_error(404)
-
-        do_HEAD = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as listener:
-        threading.Thread(target=listener.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{listener.server_port}", asked
-        listener.shutdown()
+def server(tmp_path):
+    """The address of a loopback server, and what it has been asked for."""
+    with serving(tmp_path / "nothing") as served:
+        yield served.address, served.asked
 
 
 def tile_service(address):

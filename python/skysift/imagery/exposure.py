@@ -19,7 +19,7 @@ _STRIDE = 4  # px between the values that are ranked
 _BLUR = 8  # px that are averaged before detail is measured, so that a sensor's noise does not pass for it
 _MIN_VALUES = 12
 _CELL_SHARES = (0.005, 0.25, 0.75, 0.995)
-FULL_DETAIL = 0.1
+FULL_DETAIL = 0.045
 """A cell counts fully from this detail on, as most of a town's do. Below, it counts by the cube of its share."""
 _TAIL = 0.1
 """This share of the detailed cells may reach below black, and as many above white."""
@@ -27,6 +27,8 @@ _MIN_DETAIL_SHARE = 0.3
 """Of the typical detail. Smoother cells are left out."""
 _FENCE = 2.5
 """Cells that reach this many times as far above black as the typical one does hold cloud or glint, and are left out."""
+_SHORE = 0.1
+"""Ground that is darker than the typical cell's darkest, by this share of that cell's range, is water or deep shadow."""
 _MIN_CONTRAST, _MAX_WIDENING = 0.8, 2
 """Ground of one tone keeps its look: black to white spans this share of white, but at most so many times the data."""
 
@@ -40,6 +42,10 @@ class Cells(NamedTuple):
     high: np.ndarray
     detail: np.ndarray
     """The typical difference between a spot and its neighbours, as a share of the brightness."""
+    darkest_beside: np.ndarray
+    """The least lower quartile of the cell and the eight around it."""
+    brightest_beside: np.ndarray
+    """The greatest upper quartile of those."""
 
     @classmethod
     def joined(cls, parts: Sequence[Cells]) -> Cells:
@@ -69,12 +75,15 @@ def measure(values: np.ndarray) -> Cells:
     spots = values.mean(2, dtype=np.float32)
     spots[_by_cell(is_fill, _BLUR // _STRIDE).any((2, 3))] = np.nan
     spots = _by_cell(spots, CELL // _BLUR)
-    # Second differences ignore a cloud's soft slope, and their median ignores its sharp edge.
+    # Second differences ignore a cloud's soft slope, and their lower quartile is low if any good part is smooth.
     bends = np.abs(np.concatenate([np.diff(spots, 2, axis=2), np.diff(spots, 2, axis=3).swapaxes(2, 3)], 2))
-    (bend,) = _quantiles(bends, [0.5])
+    (bend,) = _quantiles(bends, [0.25])
     brightness = np.maximum(np.abs(lower), np.abs(upper))
     detail = np.divide(bend, brightness, out=np.zeros_like(bend), where=(brightness > 0) & np.isfinite(bend))
-    return Cells(low, lower, upper, high, detail)
+    around = np.lib.stride_tricks.sliding_window_view(
+        np.pad([lower, upper], ((0,), (1,), (1,)), "edge"), (3, 3), (1, 2)
+    )
+    return Cells(low, lower, upper, high, detail, np.fmin.reduce(around[0], (2, 3)), np.fmax.reduce(around[1], (2, 3)))
 
 
 def expose(cells: Cells) -> Exposure | None:
@@ -82,13 +91,16 @@ def expose(cells: Cells) -> Exposure | None:
     has_data = np.isfinite(cells.low)
     if not has_data.any():
         return None
-    low, high, detail = cells.low[has_data], cells.high[has_data], cells.detail[has_data]
+    low, _, _, high, detail, darkest_beside, brightest_beside = (column[has_data] for column in cells)
     weights = np.minimum(detail / FULL_DETAIL, 1) ** 3 + 1e-9
-    typical_detail, typical_low, typical_high = (_weighted_median(column, weights) for column in (detail, low, high))
+    typical_detail, typical_low = (_weighted_quantile(column, weights, 0.5) for column in (detail, low))
+    typical_high = _weighted_quantile(high, weights, 0.25)  # among scattered clouds, most cells hold a little of one
     kept = detail >= _MIN_DETAIL_SHARE * typical_detail
-    black = min(float(np.quantile(low[kept], _TAIL)), typical_low)
-    kept &= high <= black + _FENCE * (typical_high - black)
-    white = float(np.quantile(high[kept], 1 - _TAIL)) if kept.any() else typical_high
+    # A cell on a shore, or at a cloud's edge, holds a little of what lies beside it.
+    ashore = kept & (darkest_beside >= typical_low - _SHORE * (typical_high - typical_low))
+    black = min(float(np.quantile(low[ashore], _TAIL)), typical_low) if ashore.any() else typical_low
+    clear = kept & (np.maximum(high, brightest_beside) <= black + _FENCE * (typical_high - black))
+    white = max(float(np.quantile(high[clear], 1 - _TAIL)), typical_high) if clear.any() else typical_high
     if white <= black:  # a plain background, perhaps with a few objects on it
         black, white = float(low.min()), float(high.max())
     span = white - black
@@ -109,7 +121,7 @@ def _quantiles(cells: np.ndarray, shares: Sequence[float]) -> list[np.ndarray]:
     return list(np.where(counts >= _MIN_VALUES, picks, np.nan).transpose(2, 0, 1))
 
 
-def _weighted_median(values: np.ndarray, weights: np.ndarray) -> float:
+def _weighted_quantile(values: np.ndarray, weights: np.ndarray, share: float) -> float:
     order = values.argsort()
     totals = weights[order].cumsum()
-    return float(values[order[np.searchsorted(totals, totals[-1] / 2)]])
+    return float(values[order[np.searchsorted(totals, totals[-1] * share)]])
