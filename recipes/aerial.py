@@ -1,117 +1,120 @@
-"""Trains the model `aerial`: python recipes/aerial.py DATA -o RUN. Run it again to go on after an interruption.
+"""Trains the model `aerial`: python recipes/aerial.py DATA CORPUS -o RUN. Run it again to go on after an interruption.
 
-DATA holds the folders vhr10/train, dota and vedai. docs/models.md describes the result.
+docs/models.md describes the data and the result.
 """
 
 from __future__ import annotations
 
 import argparse
-import json
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-from aerial_data import kept_aside, renamed, training_sets, with_model_labels
+import torch
+from aerial_data import CLASSES, Part, held_back, load_parts
 from car_parks import draw_car_parks
 
-from skysift import Detector
 from skysift.datasets import Dataset
-from skysift.evaluation import Evaluation, Rules, detect_all
 from skysift.export.checked import Exporter
 from skysift.models.checkpoint import load_weights, save_weights
+from skysift.models.config import NetworkConfig
+from skysift.models.network import Network
 from skysift.training.loop import Job, Training
 from skysift.training.presets import Preset
 from skysift.training.process import tune_process
 from skysift.training.recipe import Recipe
+from skysift.training.sources import Sampling
 from skysift.training.state import STATE_FILE
 from skysift.training.team import Team
 from skysift.zoo import catalog
 
-RECIPE = Recipe(scales=(0.65, 1.5), resolutions=(0.075, 0.33), emphasis=(("vehicle", 1.2),))
-ROUNDS = ((1000, 2e-3), (3000, 2e-3), (6000, 2e-3), (1200, 1e-3))
-"""Steps and learning rate."""
-CAR_PARKS = 250
-DEPOT_WEIGHT = 4
-"""DOTA's few scenes of trucks and buses count as this many sets."""
-GSD = (0.08, 2.0)
-TRAINING_DATA = "NWPU VHR-10, DOTA 1.0 and VEDAI, with model-labelled cars: for research only"
-LARGE = ("large-vehicle", "truck", "camping-car", "bus", "tractor")
+NETWORK = NetworkConfig(depths=(0, 2, 3, 2), head_depths=(1, 1, 2))
+RECIPE = Recipe(
+    scales=(0.35, 1.8),
+    lengths=(
+        ("baseball-diamond", 28, 75, 200),
+        ("basketball-court", 28, 75, 200),
+        ("bridge", 50, 140, 320),
+        ("ground-track-field", 70, 220, 400),
+        ("harbor", 45, 110, 260),
+        ("plane", 12, 50, 220),
+        ("ship", 9, 60, 400),
+        ("storage-tank", 7, 26, 150),
+        ("tennis-court", 16, 65, 260),
+        ("vehicle", 7, 26, 115),
+    ),
+    degraded_share=0.35,
+    axial_classes=("plane",),
+    min_crop=96,
+    emphasis=(("bridge", 0.8), ("ground-track-field", 0.6), ("baseball-diamond", 0.7), ("plane", 1.2), ("vehicle", 1.5)),
+)
+KEPT_OUT = ("cars-minsk", "ships-chips", "vedai")
+"""Whole sets that the trial rounds never see, to show how the recipe does on imagery from elsewhere."""
+CAR_SETS = ("vhr10-fine", "dota-depots", "vedai", "cars-madison", "cars-minsk")
+CAR_PARKS = 500
 
 
-def learn(datasets: list[Dataset], run: Path, parent: Path, steps: int, rate: float) -> None:
-    preset = Preset(recipe=replace(RECIPE, learning_rate=rate))
-    job = Job(datasets, preset, run, parent=parent, steps=steps, resume=(run / STATE_FILE).exists())
-    Training(job, Team(None)).run()
+class Round(NamedTuple):
+    steps: int
+    learning_rate: float
+    is_trial: bool
 
 
-def blend(first: Path, second: Path, run: Path, threads: int | None) -> Path:
-    """The mean of two models' weights. A round alone fits its few cars too closely, and misses others."""
-    (network, manifest), other = load_weights(second), load_weights(first)[0].state_dict()
-    for name, tensor in network.state_dict().items():
-        if tensor.is_floating_point():
-            tensor.lerp_(other[name], 0.5)
-    save_weights(run / catalog.WEIGHTS_FILE, network, manifest)
-    Exporter(run, threads).write_float(run / catalog.FLOAT_FILE)
-    return run
+ROUNDS = (Round(4000, 4e-3, True),)
 
 
-def train(data: Path, run: Path, threads: int | None) -> list[Dataset]:
-    """Each round labels, for the next, the cars that DOTA and VHR-10 leave out."""
-    coarse, (fine, depots, marinas, vedai) = training_sets(data)
-    drawn = draw_car_parks([fine, depots, vedai], run / "car-parks", CAR_PARKS)
-    folders, mean = [run / f"round{number + 1}" for number in range(len(ROUNDS))], run / "blend"
-    for parent, folder, schedule in zip([None, *folders], folders, ROUNDS, strict=False):
-        if (folder / catalog.FLOAT_FILE).exists():
-            continue
-        if folder == folders[-1]:
-            parent = blend(*folders[-3:-1], mean, threads)
-        partial = [coarse, marinas, depots]
-        if parent is not None:
-            with Detector(parent, "cpu", threads=threads) as detector:
-                partial = [with_model_labels(dataset, detector) for dataset in partial]
-        datasets = [*partial, *partial[-1:] * (DEPOT_WEIGHT - 1), fine, vedai, drawn]
-        learn(datasets, folder, parent or catalog.locate("vhr10"), *schedule)
-        Exporter(folder, threads).write_float(folder / catalog.FLOAT_FILE)
-    blend(mean, folders[-1], run, threads)
-    return [coarse, fine, depots, marinas, vedai]
+def first_weights(folder: Path) -> Path:
+    """`NETWORK`, with the weights of `vhr10` in the layers that it has too."""
+    torch.manual_seed(0)
+    (parent, manifest), network = load_weights(catalog.locate("vhr10")), Network(NETWORK, len(CLASSES))
+    network.load_state_dict(parent.state_dict(), strict=False)
+    save_weights(folder / catalog.WEIGHTS_FILE, network, manifest)
+    return folder
 
 
-def score_vehicles(detector: Detector, aside: Dataset) -> dict[str, float]:
-    """AP50, and at the threshold with the best F1, the recall of cars and of large vehicles."""
-    scenes = replace(aside, scenes=[renamed(scene) for scene in aside.scenes])
-    results = detect_all(detector, scenes)
-    vehicles = Evaluation(results, scenes, Rules(classes=["vehicle"]))
-    best = Evaluation(results, scenes).summary()["best"]
-    is_vehicle = np.concatenate([scene.names == "vehicle" for scene in scenes.scenes])
-    large = np.isin(np.concatenate([scene.names for scene in aside.scenes])[is_vehicle], LARGE)
-    found = np.isin(np.arange(len(large)), vehicles.matches[vehicles.results.scores >= best["score"]])
-    figures = {"vehicle_ap50": vehicles.map50, **best}
-    for name, kind in (("car", ~large), ("large", large)):
-        counted = kind & ~vehicles.objects.difficult
-        figures |= {f"{name}_count": int(counted.sum()), f"{name}_recall": float(found[counted].mean())}
-    return figures
+def with_car_parks(parts: list[Part], folder: Path, is_first: bool) -> list[Part]:
+    """Cars are parked on the ground of towns once a model has found the cars that are there already."""
+    cars = [part.dataset for part in parts if part.name in CAR_SETS]
+    towns = [part.dataset for part in parts if part.name in ("unlabelled-nepal", "unlabelled-estonia") and not is_first]
+    land = [part.dataset for part in parts if part.name == "empty-land"]
+    drawn = draw_car_parks(cars, [*cars, *towns, *land], folder, CAR_PARKS)
+    return [*parts, Part("car-parks", drawn, Sampling(weight=0.4, unlabelled=()))]
+
+
+def train(parts: list[Part], run: Path, threads: int | None, loaders: int) -> Path:
+    parent = first_weights(run / "start")
+    for number, (steps, rate, is_trial) in enumerate(ROUNDS, 1):
+        folder = run / f"round{number}"
+        if not (folder / catalog.FLOAT_FILE).exists():
+            used = [held_back(part, False) for part in parts if not (is_trial and part.name in KEPT_OUT)]
+            used = with_car_parks(used, folder / "car-parks", number == 1)
+            job = Job(
+                [part.dataset for part in used],
+                Preset(NETWORK, replace(RECIPE, learning_rate=rate)),
+                folder,
+                parent=parent,
+                steps=steps,
+                seed=number,
+                resume=(folder / STATE_FILE).exists(),
+                samplings=[part.sampling for part in used],
+                loaders=loaders,
+            )
+            Training(job, Team(None)).run()
+            Exporter(folder, threads).write_float(folder / catalog.FLOAT_FILE)
+        parent = folder
+    return parent
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
+    parser.add_argument("corpus", type=Path)
     parser.add_argument("-o", dest="run", type=Path, required=True)
     parser.add_argument("--threads", type=int)
+    parser.add_argument("--loaders", type=int, default=0, help="processes that cut batches")
     arguments = parser.parse_args()
-    run, threads, aside = arguments.run, arguments.threads, kept_aside(arguments.data)
-    tune_process(threads)
-    datasets = train(arguments.data, run, threads)
-
-    with Detector(run / catalog.FLOAT_FILE, "cpu", threads=threads) as detector:
-        score = round(score_vehicles(detector, aside)["score"], 2)
-    network, manifest = load_weights(run)
-    manifest = replace(manifest, score=score, gsd=GSD, training_data=TRAINING_DATA)
-    save_weights(run / catalog.WEIGHTS_FILE, network, manifest)
-    exporter = Exporter(run, threads)
-    exporter.write_float(run / catalog.FLOAT_FILE)
-    print(exporter.write_int8(run / catalog.INT8_FILE, datasets))
-    with Detector(run, "cpu", threads=threads) as detector:
-        print(json.dumps(score_vehicles(detector, aside), indent=1))
+    tune_process(arguments.threads)
+    train(load_parts(arguments.data, arguments.corpus), arguments.run, arguments.threads, arguments.loaders)
 
 
 if __name__ == "__main__":

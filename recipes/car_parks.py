@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
@@ -11,30 +12,39 @@ from skysift.core.boxes import bounds, to_corners
 from skysift.datasets import Dataset
 from skysift.datasets.dataset import Label, LabelledImage
 from skysift.training.augment import recolour, warp
+from skysift.training.sources import UPRIGHT_RADIANS
 
 GSD = 0.12
 SIDE = 352
 MARGIN = 3
 """Pixels of its own ground, and so of its shadow, that a vehicle takes along."""
 CAR_LENGTH = 6 / GSD
-FLEET_SHARE = 0.15
+FLEET_SHARE = 0.1
 """Of the car parks, those that hold copies of one bus or truck, nose to tail."""
-DARK_SHARE = 0.25
+DARK_SHARE = 0.2
+USUAL_CAR_METRES = 4.6
+SLENDER = 2.0
+MAX_SCENES = 400
+"""Of each set, to take vehicles from."""
 
 
-def draw_car_parks(datasets: list[Dataset], folder: Path, count: int) -> Dataset:
+def draw_car_parks(datasets: Sequence[Dataset], grounds: Sequence[Dataset], folder: Path, count: int) -> Dataset:
+    """Vehicles from `datasets`, parked on parts of `grounds` that hold no labelled object."""
     rng = np.random.default_rng(0)
-    by_set = [[chip for scene in dataset.scenes for chip in _chips(scene)] for dataset in datasets]
+    by_set = [
+        [chip for scene in dataset.scenes[:: len(dataset.scenes) // MAX_SCENES + 1] for chip in _chips(scene)]
+        for dataset in datasets
+    ]
     cars = [[chip for chip in chips if len(chip) < CAR_LENGTH] for chips in by_set]
     long_ones = [chip for chips in by_set for chip in chips if len(chip) >= CAR_LENGTH]
     folder.mkdir(parents=True, exist_ok=True)
     scenes = []
     for index in range(count):
         pools = [[long_ones[rng.integers(len(long_ones))]]] if rng.random() < FLEET_SHARE else cars
-        image, boxes = _car_park(pools, _surroundings(datasets, rng), rng)
+        image, boxes = _car_park(pools, _surroundings(grounds, rng), rng)
         cv2.imwrite(str(path := folder / f"{index}.jpg"), image, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(70, 96))])
-        scenes.append(LabelledImage.of(path, [Label(corners, "vehicle") for corners in to_corners(boxes)], GSD))
-    return Dataset(folder, scenes, datasets[0].classes)
+        scenes.append(LabelledImage.of(path, [Label(corners, "vehicle") for corners in to_corners(boxes)]))
+    return Dataset(folder, scenes)
 
 
 def _turn(angle: float) -> np.ndarray:
@@ -43,9 +53,14 @@ def _turn(angle: float) -> np.ndarray:
 
 def _chips(scene: LabelledImage) -> list[np.ndarray]:
     """Each whole vehicle at `GSD`, with its long axis down the chip."""
-    image, zoom, chips = cv2.imread(str(scene.image)), scene.gsd / GSD, []
-    inside = ((scene.corners > 0) & (scene.corners < image.shape[1::-1])).all((1, 2))
-    for cx, cy, w, h, angle in scene.boxes[(scene.names == "vehicle") & ~scene.difficult & inside]:
+    image, chips = cv2.imread(str(scene.image)), []
+    sides = np.sort(scene.boxes[:, 2:4])
+    inside = ((scene.corners > 2) & (scene.corners < np.subtract(image.shape[1::-1], 2))).all((1, 2))
+    # An upright label is the vehicle's own box only if it is as slender as one.
+    fits = (np.abs(scene.boxes[:, 4]) > UPRIGHT_RADIANS) | (sides[:, 1] > SLENDER * sides[:, 0])
+    chosen = (scene.names == "vehicle") & ~scene.difficult & inside & fits
+    for cx, cy, w, h, angle in scene.boxes[chosen]:
+        zoom = (scene.gsd or USUAL_CAR_METRES / np.median(sides[chosen, 1])) / GSD
         linear = zoom * _turn((w > h) * np.pi / 2 - angle)
         size = np.round(np.sort([w, h]) * zoom).astype(int) + 2 * MARGIN
         chips.append(warp(image, linear, size / 2 - linear @ (cx, cy), *size))
@@ -59,12 +74,13 @@ def _asphalt(rng: np.random.Generator) -> np.ndarray:
     return ground
 
 
-def _surroundings(datasets: list[Dataset], rng: np.random.Generator) -> np.ndarray:
+def _surroundings(datasets: Sequence[Dataset], rng: np.random.Generator) -> np.ndarray:
     """Real ground with no labelled object, so that cars are also seen beside roofs and trees."""
     scenes = datasets[rng.integers(len(datasets))].scenes
     while True:
         scene = scenes[rng.integers(len(scenes))]
         image, extents = cv2.imread(str(scene.image)), bounds(scene.boxes)
+        image = cv2.resize(image, np.maximum(image.shape[1::-1], SIDE).tolist())
         for left, top in (rng.random((20, 2)) * np.subtract(image.shape[1::-1], SIDE)).astype(int):
             inside = (extents[:, 2:] > (left, top)).all(1) & (extents[:, :2] < (left + SIDE, top + SIDE)).all(1)
             if not inside.any():
@@ -75,7 +91,7 @@ def _car_park(
     pools: list[list[np.ndarray]], ground: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     asphalt, bays = _asphalt(rng), []
-    occupancy, gap, slant = rng.uniform(0.55, 1.0), rng.uniform(-1, 7), rng.choice([0, 0, 0.5, -0.5])
+    occupancy, gap, slant = rng.uniform(0.3, 1.0), rng.uniform(-1, 7), rng.choice([0, 0, 0.5, -0.5])
     paint, shadow = asphalt.mean() + rng.uniform(-10, 90), rng.normal(0, 3, 2)
     y, verge = 0.0, rng.choice([0, 4, 12, 40])
     for row in range(SIDE):

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from skysift.core.manifest import BOX_CHANNELS
 from skysift.models.coding import decode
-from skysift.training.overlap import iou
+from skysift.training.mosaic import Batch
+from skysift.training.overlap import as_labelled, iou
 
 REACH = 2
 """Candidates lie within this many cells of the object's centre."""
@@ -17,6 +18,8 @@ SIZE_RANGE = (1.5, 12.0)
 """The sqrt(w h), in strides, that a level takes. The finest level has no minimum, the coarsest no maximum."""
 CELLS_PER_OBJECT = 9
 SCORE_POWER, IOU_POWER = 0.5, 4.0
+MARGIN = 3.0
+"""Pixels added to both boxes' sides before their IoU. Without it, one pixel's error halves a small object's score."""
 MIN_QUALITY = 0.1
 """So that an object which no cell yet overlaps is still learnt."""
 
@@ -61,17 +64,17 @@ def _candidates(boxes: Tensor, images: Tensor, side: int, strides: tuple[int, ..
 
 
 @torch.no_grad()
-def assign(
-    outputs: Tensor, boxes: Tensor, class_ids: Tensor, images: Tensor, side: int, strides: tuple[int, ...]
-) -> Assignment:
+def assign(outputs: Tensor, batch: Batch, strides: tuple[int, ...]) -> Assignment:
     """Give each object the nearby cells that already describe it best (task-aligned assignment).
 
-    `outputs` is (cells of the whole batch, channels); `images` says which square image, `side`
-    pixels wide, each of the (G, 5) `boxes` is in.
+    `outputs` is (cells of the whole batch, channels).
     """
-    rows, cells, allowed = _candidates(boxes, images, side, strides)
-    overlap = iou(decode(outputs[rows, :BOX_CHANNELS], cells), boxes[:, None]) * allowed
-    score = outputs[rows, BOX_CHANNELS + class_ids[:, None]].sigmoid()
+    rows, cells, allowed = _candidates(batch.boxes, batch.image_ids, batch.images.shape[1], strides)
+    objects = allowed.nonzero()[:, 0]
+    labels, margin = batch.boxes[objects], outputs.new_tensor([0, 0, MARGIN, MARGIN, 0])
+    boxes = as_labelled(decode(outputs[rows[allowed], :BOX_CHANNELS], cells[allowed]), labels, batch.slack[objects])
+    overlap = outputs.new_zeros(rows.shape).masked_scatter_(allowed, iou(boxes + margin, labels + margin))
+    score = outputs[rows, BOX_CHANNELS + batch.class_ids[:, None]].sigmoid()
     fitness = (score**SCORE_POWER * overlap**IOU_POWER + 1e-20) * allowed
     chosen = torch.zeros_like(allowed).scatter_(1, fitness.topk(CELLS_PER_OBJECT, 1).indices, True) & allowed
     # A cell that two objects want goes to the one that it overlaps more.

@@ -1,114 +1,122 @@
-"""The training scenes, indexed so that any object or any patch of ground can be drawn at random."""
+"""The training images, indexed so that any object or any patch of ground can be drawn at random."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from skysift.core.boxes import Floats, Image, Integers
-from skysift.datasets.dataset import Dataset, class_key
+from skysift.core.boxes import Floats, Image
+from skysift.datasets.dataset import Dataset
 from skysift.errors import InputError
+from skysift.training.augment import log_uniform
 from skysift.training.recipe import Recipe
+from skysift.training.sources import Sampling, Source, sources_of
 from skysift.training.store import PixelStore
 
 BALANCE = 0.2
 """Each class of each set is drawn in proportion to its count to this power: 0 is even, 1 is as labelled."""
+OTHER_GROUND_SHARE = 0.6
+"""The share of ground that comes from the sets that supply it, where there are any."""
+HARD_NEGATIVE_SHARE = 0.4
+"""The share of a set's ground that is cut around its hard negatives, where it has any."""
+SMALL_OBJECT_ZOOMS = (0.8, 2.5)
+"""For an object that is shorter than the length drawn for it. Enlarging adds no detail, so it goes part of the way."""
+MIN_IMAGE_PIXELS = 96
+"""An image is not shrunk below this to bring an object to length: the crop would be mostly padding."""
 
 
-@dataclass(frozen=True)
-class Source:
-    """A scene with N objects, ready to sample from."""
+class Spot(NamedTuple):
+    """A place to cut a crop around."""
 
-    image: Path
-    boxes: Floats
-    class_ids: Integers
-    difficult: NDArray[np.bool_]
-    is_round: NDArray[np.bool_]
-    """(N,) objects, such as tanks, whose label is an upright square however they are turned."""
-    any_angle: bool
-    """False if some labels are upright boxes around oblong objects: those fit only after quarter turns."""
-    unlabelled: NDArray[np.bool_]
-    """(classes,) those that this scene's data set does not label, and so may show anywhere."""
-    zooms: tuple[float, float]
-    siblings: range
-    """Indexes the corpus's sources that come from the same data set."""
-
-
-def _upright_and_round_classes(dataset: Dataset) -> tuple[list[str], list[str]]:
-    """Of the classes whose labels are all upright: the oblong ones, and the square ones."""
-    boxes = np.concatenate([scene.boxes for scene in dataset.scenes])
-    names = np.concatenate([scene.names for scene in dataset.scenes])
-    oblong: list[str] = []
-    square: list[str] = []
-    for name in np.unique(names).tolist():
-        _, _, w, h, angle = boxes[names == name].T
-        if np.mean(np.abs(angle) < 0.01) > 0.95:
-            (square if np.mean(np.abs(w - h) <= 0.2 * np.maximum(w, h)) > 0.85 else oblong).append(name)
-    return oblong, square
+    source: Source
+    focus: Floats
+    """x, y in the image."""
+    zoom: float
 
 
 class Corpus:
-    def __init__(self, datasets: Sequence[Dataset], classes: Sequence[str], store: PixelStore, recipe: Recipe) -> None:
-        self.class_count = len(classes)
-        self.sources: list[Source] = []
-        for dataset in datasets:
-            self.sources += _sources(dataset, classes, recipe, len(self.sources))
-        self._store = store
+    """Draws from `datasets`, whose images `store` holds. See `sources_of` for `infers`."""
 
-        taught = [np.flatnonzero(~source.difficult) for source in self.sources]
-        self._objects = np.concatenate([np.column_stack([np.full_like(i, k), i]) for k, i in enumerate(taught)])
+    def __init__(
+        self,
+        datasets: Sequence[Dataset],
+        classes: Sequence[str],
+        store: PixelStore,
+        recipe: Recipe,
+        samplings: Sequence[Sampling] = (),
+        infers: bool = True,
+    ) -> None:
+        samplings = samplings or [Sampling()] * len(datasets)
+        self.class_count, self._store, self._recipe = len(classes), store, recipe
+        self._sets = sources_of(datasets, samplings, classes, recipe, infers)
+        self.sources = [source for sources in self._sets for source in sources]
+        self._lengths = {classes.index(name): sizes for name, *sizes in recipe.lengths if name in classes}
+
+        self._objects = np.array(  # (N, 4): set, image, object and class
+            [
+                (set_id, image_id, index, source.class_ids[index])
+                for set_id, sources in enumerate(self._sets)
+                for image_id, source in enumerate(sources)
+                for index in np.flatnonzero(~source.difficult)
+            ]
+        )
         if not len(self._objects):
             raise InputError(f"{', '.join(map(str, datasets))} has no labelled object to learn from")
-        class_ids = np.concatenate([source.class_ids[i] for source, i in zip(self.sources, taught, strict=True)])
-        sets = np.array([source.siblings.start for source in self.sources])[self._objects[:, 0]]
-        _, groups, counts = np.unique(sets * len(classes) + class_ids, return_inverse=True, return_counts=True)
+        set_ids, class_ids = self._objects[:, 0], self._objects[:, 3]
+        _, groups, counts = np.unique(set_ids * len(classes) + class_ids, return_inverse=True, return_counts=True)
         emphasis = np.array([dict(recipe.emphasis).get(name, 1.0) for name in classes])
-        self._cumulative_chance = np.cumsum(emphasis[class_ids] * counts[groups] ** (BALANCE - 1))
+        weights = np.array([sampling.weight for sampling in samplings])
+        self._object_chances = np.cumsum(weights[set_ids] * emphasis[class_ids] * counts[groups] ** (BALANCE - 1))
+        self._ground_chances = np.cumsum(
+            [i not in set_ids if s.ground_weight is None else s.ground_weight for i, s in enumerate(samplings)]
+        )
+        self._hard_negatives = [
+            [Spot(s, row[:2], row[2]) for s in sources for row in sampling.hard_negatives.get(s.scene.image, ())]
+            for sources, sampling in zip(self._sets, samplings, strict=True)
+        ]
 
-    def draw_object(self, rng: np.random.Generator) -> tuple[Source, int]:
-        """A scene and the index of one of its objects, with rare classes favoured."""
-        drawn = np.searchsorted(self._cumulative_chance, rng.random() * self._cumulative_chance[-1])
-        scene, index = self._objects[drawn]
-        return self.sources[scene], int(index)
+    def draw_object(self, rng: np.random.Generator) -> tuple[Spot, int, int]:
+        """An object's spot, its index in its image, and its set's index. Rare classes are favoured."""
+        set_id, image_id, index, class_id = self._objects[_choose(self._object_chances, rng)]
+        source = self._sets[set_id][image_id]
+        if class_id in self._lengths:
+            low, usual, high = np.log(self._lengths[class_id])
+            zoom = math.exp(rng.triangular(low, usual, high)) / source.boxes[index, 2]
+            zoom = max(zoom, MIN_IMAGE_PIXELS / min(self._store.size(source.scene)))
+            if zoom > 1:
+                zoom = log_uniform(rng, SMALL_OBJECT_ZOOMS[0], min(zoom, SMALL_OBJECT_ZOOMS[1]))
+        else:
+            zoom = self._any_zoom(source, rng)
+        return Spot(source, source.boxes[index, :2], zoom), index, set_id
 
-    def draw_sibling(self, source: Source, rng: np.random.Generator) -> Source:
-        """Any scene of the same set: a set's look must not tell the network that objects are near."""
-        return self.sources[source.siblings[rng.integers(len(source.siblings))]]
+    def draw_ground(self, set_id: int, zoom: float, rng: np.random.Generator) -> Spot:
+        """Anywhere, in place of an object of that set at that zoom.
+
+        Much of it comes from the same set at the same zoom, since a set's look must not say that objects are near.
+        """
+        elsewhere = self._ground_chances[-1] > 0 and rng.random() < OTHER_GROUND_SHARE
+        if elsewhere:
+            set_id = _choose(self._ground_chances, rng)
+        if (hard := self._hard_negatives[set_id]) and rng.random() < HARD_NEGATIVE_SHARE:
+            spot = hard[rng.integers(len(hard))]
+            return spot._replace(zoom=spot.zoom * log_uniform(rng, 0.8, 1.25))
+        source = self._sets[set_id][rng.integers(len(self._sets[set_id]))]
+        if elsewhere or not self._lengths:
+            zoom = self._any_zoom(source, rng)
+        return Spot(source, rng.uniform(0.05, 0.95, 2) * self._store.size(source.scene), zoom)
 
     def pixels(self, source: Source) -> Image:
-        return self._store[source.image]
+        return self._store[source.scene]
+
+    def _any_zoom(self, source: Source, rng: np.random.Generator) -> float:
+        gsd, resolutions = source.scene.gsd, self._recipe.resolutions
+        if gsd is None or resolutions is None:
+            return log_uniform(rng, *self._recipe.scales)
+        return gsd / log_uniform(rng, *resolutions)
 
 
-def _zooms(gsd: float | None, recipe: Recipe) -> tuple[float, float]:
-    if gsd is None or recipe.resolutions is None:
-        return recipe.scales
-    finest, coarsest = recipe.resolutions
-    return gsd / coarsest, gsd / finest
-
-
-def _sources(dataset: Dataset, classes: Sequence[str], recipe: Recipe, first: int) -> list[Source]:
-    oblong, square = _upright_and_round_classes(dataset)
-    ids = {class_key(name): index for index, name in enumerate(classes)}
-    unlabelled = ~np.isin(list(ids), [class_key(name) for name in dataset.classes])
-    sources = []
-    for scene in dataset.scenes:
-        has_area = scene.boxes[:, 2:4].min(1) > 1e-3
-        names = scene.names[has_area]
-        sources.append(
-            Source(
-                image=scene.image,
-                boxes=scene.boxes[has_area],
-                class_ids=np.array([ids[class_key(name)] for name in names.tolist()], np.int64),
-                difficult=scene.difficult[has_area],
-                is_round=np.isin(names, square),
-                any_angle=not np.isin(names, oblong).any(),
-                unlabelled=unlabelled,
-                zooms=_zooms(scene.gsd, recipe),
-                siblings=range(first, first + len(dataset.scenes)),
-            )
-        )
-    return sources
+def _choose(cumulative_chances: Floats, rng: np.random.Generator) -> int:
+    return int(np.searchsorted(cumulative_chances, rng.random() * cumulative_chances[-1], "right"))

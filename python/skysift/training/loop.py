@@ -25,6 +25,7 @@ from skysift.training.corpus import Corpus
 from skysift.training.learner import Learner
 from skysift.training.mosaic import MosaicSampler
 from skysift.training.presets import Preset
+from skysift.training.sources import Sampling
 from skysift.training.start import classes_of, new_model
 from skysift.training.state import STATE_FILE, Progress, load_state, save_state
 from skysift.training.store import PixelStore
@@ -51,6 +52,10 @@ class Job:
     steps: int | None = None
     seed: int = 0
     resume: bool = False
+    samplings: Sequence[Sampling] = ()
+    """One for each of `datasets`, or none."""
+    loaders: int | None = None
+    """Processes that cut batches. By default there are none on a CPU, where they would take the network's cores."""
 
     def __post_init__(self) -> None:
         for name, limit in (("minutes", self.minutes), ("steps", self.steps)):
@@ -68,7 +73,8 @@ class Training:
         torch.manual_seed(job.seed)
         network, self.manifest, self.progress, tensors = _resumed(job) if job.resume else (*_fresh(job), None)
         self._store = PixelStore(job.run / PIXELS_FOLDER)
-        self._corpus = Corpus(job.datasets, self.manifest.classes, self._store, self.progress.recipe)
+        infers = not network.config.anchors and self.progress.recipe.box_loss != "squared"
+        self._corpus = Corpus(job.datasets, self.manifest.classes, self._store, self.progress.recipe, job.samplings, infers)
         self.learner = Learner(network, self.progress.recipe, team)
         if tensors is not None:
             self.learner.restore(tensors)
@@ -81,7 +87,7 @@ class Training:
     def run(self, on_step: Callable[[Training], None] = lambda _: None) -> None:
         """Train until the budget is spent. Only learning counts against it, not validation or saving."""
         try:
-            self._store.fill(source.image for source in self._corpus.sources)
+            self._store.fill(source.scene for source in self._corpus.sources)
             self._learn(on_step)
         finally:
             if self._team.leads:
@@ -103,8 +109,9 @@ class Training:
     def _batches(self) -> torch.utils.data.DataLoader:
         sampler, team = MosaicSampler(self._corpus, self.progress.recipe, self.progress.seed), self._team
         numbers = itertools.count(self.learner.steps * team.size + team.rank, team.size)
-        on_gpu = team.device.type == "cuda"  # on a CPU, loaders would only take cores from the network
+        on_gpu = team.device.type == "cuda"
         loaders = min(MAX_LOADERS, (os.cpu_count() or 1) // team.size) if on_gpu else 0
+        loaders = loaders if self._job.loaders is None else self._job.loaders
         return torch.utils.data.DataLoader(sampler, None, sampler=numbers, num_workers=loaders, pin_memory=on_gpu)
 
     def _checkpoint(self, validate: bool) -> None:

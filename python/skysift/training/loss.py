@@ -10,11 +10,14 @@ from skysift.core.manifest import BOX_CHANNELS
 from skysift.models.coding import decode, encode
 from skysift.training.assign import assign
 from skysift.training.mosaic import IGNORE_STRIDE, Batch
-from skysift.training.overlap import overlap_loss
+from skysift.training.overlap import as_labelled, overlap_loss
 
 BOX_WEIGHT = 2.0
 CODE_WEIGHT = 0.25
 """IoU says little about a near-square box's angle, and nothing while boxes are apart; the code term does."""
+AXIS_WEIGHT, AXIS_MARGIN = 0.3, 0.03
+"""An axial object's box is only a little longer than wide, so a term of its own teaches which way. The margin is in
+units of log(w / h)."""
 
 
 def taught_cells(ignored: Tensor, strides: tuple[int, ...]) -> Tensor:
@@ -30,23 +33,27 @@ def detection_loss(
 ) -> dict[str, Tensor]:
     """The weighted terms by name. Their sum is the loss."""
     outputs = torch.cat([head.flatten(1, 2) for head in heads], 1).flatten(0, 1).float()
-    positive = assign(outputs, batch.boxes, batch.class_ids, batch.image_ids, batch.images.shape[1], strides)
-    wanted, class_ids = batch.boxes[positive.objects], batch.class_ids[positive.objects]
+    positive = assign(outputs, batch, strides)
+    wanted, class_ids, slack = (column[positive.objects] for column in (batch.boxes, batch.class_ids, batch.slack))
     total = positive.quality.sum().clamp(min=len(batch.images))
 
     codes, logits = outputs[positive.rows, :BOX_CHANNELS], outputs[:, BOX_CHANNELS:]
-    wanted_codes = encode(wanted, positive.cells)
-    if box_loss == "squared":
-        box = (codes - wanted_codes).square().mean(1)
-    else:
-        box = overlap_loss(decode(codes, positive.cells), wanted, box_loss)
+    boxes = decode(codes, positive.cells)
+    labelled = as_labelled(boxes, wanted, slack)
+    # An enclosing label has no code. The nearest stand-in is the predicted box, moved and scaled to fit the label.
+    scale = (wanted[:, 2:4].prod(1, True) / labelled[:, 2:4].prod(1, True)).sqrt()
+    fitted = torch.cat([wanted[:, :2], boxes[:, 2:4] * scale, boxes[:, 4:]], 1).detach()
+    wanted_codes = encode(torch.where(slack[:, None] > 0, fitted, wanted), positive.cells)
+    box = (codes - wanted_codes).square().mean(1) if box_loss == "squared" else overlap_loss(labelled, wanted, box_loss)
     code = F.smooth_l1_loss(codes, wanted_codes, reduction="none", beta=0.2)[:, 2:].sum(1)
+    along_axis = (codes[:, 3:5] * F.normalize(wanted_codes[:, 3:5])).sum(1)
+    axis = F.softplus(-along_axis / AXIS_MARGIN) * batch.is_axial[positive.objects]
 
     targets, weights = torch.zeros_like(logits), taught_cells(batch.ignored, strides)
     targets[positive.rows, class_ids] = positive.quality
-    weights[positive.rows, class_ids] = 1.0
+    weights[positive.rows] = 1.0  # an object of one class is of no other, even where others go unlabelled
     return {
         "class": F.binary_cross_entropy_with_logits(logits, targets, weights, reduction="sum") / total,
         box_loss: BOX_WEIGHT * (box * positive.quality).sum() / total,
-        "code": CODE_WEIGHT * (code * positive.quality).sum() / total,
+        "code": ((CODE_WEIGHT * code + AXIS_WEIGHT * axis) * positive.quality).sum() / total,
     }

@@ -16,18 +16,25 @@ from torch import Tensor
 
 from skysift.core.boxes import Floats, bounds, half_axes, to_corners
 from skysift.training import augment
-from skysift.training.corpus import Corpus, Source
+from skysift.training.corpus import Corpus, Spot
+from skysift.training.degrade import degrade
 from skysift.training.recipe import Recipe
+from skysift.training.sources import Source
 
 IGNORE_STRIDE = 8
 """Pixels for each cell of `Batch.ignored`."""
-MIN_CROP = 128
 CONTEXT = 56
 """Pixels of surroundings that a crop adds to its object's extent."""
 BACKGROUND_SHARE = 0.5
 """The share of crops that are placed anywhere in any scene, and not on an object."""
 TAUGHT_VISIBILITY, IGNORED_VISIBILITY = 0.65, 0.25
 """An object cut by its crop is taught whole down to the first share, then ignored, and then is background."""
+MIN_TAUGHT_LENGTH, MIN_IGNORED_LENGTH = 5.0, 3.5
+"""Likewise for an object that is shrunk to fewer pixels than it was labelled at."""
+MIN_DEGRADED_LENGTH = 8.0
+"""The pixels of a coarser sensor that an object keeps along its length."""
+AXIAL_ASPECT = 1.1
+"""An axial object's box is narrowed until it is this much longer than wide, so that its long side is its axis."""
 
 _STEPS = np.linspace(-0.8, 0.8, 5)
 _PROBES = np.stack(np.meshgrid(_STEPS, _STEPS), -1).reshape(-1, 2)  # points spread over a box, in half axes
@@ -40,6 +47,9 @@ class Batch(NamedTuple):
     """(B, side / 8, side / 8, classes): where a class must not be taught as background."""
     boxes: Tensor
     """(G, 5)."""
+    slack: Tensor
+    """(G,), as `Source.slack`."""
+    is_axial: Tensor
     class_ids: Tensor
     image_ids: Tensor
 
@@ -51,10 +61,8 @@ class Batch(NamedTuple):
 class _View:
     """A way of looking at a scene."""
 
-    source: Source
+    spot: Spot
     linear: Floats
-    focus: Floats
-    """x, y in the scene of the object, or of the patch of ground."""
     extent: Floats
     """Width and height of the object in the view."""
 
@@ -70,8 +78,8 @@ class MosaicSampler(torch.utils.data.Dataset[Batch]):
     """`sampler[step]` is that step's batch. It depends on the seed and the step alone, so a run can resume."""
 
     def __init__(self, corpus: Corpus, recipe: Recipe, seed: int) -> None:
-        self.corpus, self.seed = corpus, seed
-        self.side, self.batch_size, self.level_share = recipe.side, recipe.batch_size, recipe.level_share
+        self.corpus, self.recipe, self.seed = corpus, recipe, seed
+        self.side, self.batch_size = recipe.side, recipe.batch_size
 
     def __getitem__(self, step: int) -> Batch:
         rng = np.random.default_rng([self.seed, step])
@@ -79,13 +87,13 @@ class MosaicSampler(torch.utils.data.Dataset[Batch]):
         images = np.zeros((self.batch_size, self.side, self.side, 3), np.uint8)
         ignored = np.zeros((self.batch_size, cells, cells, self.corpus.class_count), bool)
         labels = [self._fill(image, mask, rng) for image, mask in zip(images, ignored, strict=True)]
-        rows = np.concatenate(labels)
+        rows = np.concatenate(labels, dtype=np.float32)
         image_ids = np.repeat(np.arange(self.batch_size), [len(part) for part in labels])
-        arrays = images, ignored, rows[:, :5].astype(np.float32), rows[:, 5].astype(np.int64), image_ids
-        return Batch(*map(torch.from_numpy, arrays))
+        arrays = images, ignored, rows[:, :5].copy(), rows[:, 5].copy(), rows[:, 6] > 0, rows[:, 7].astype(np.int64)
+        return Batch(*map(torch.from_numpy, (*arrays, image_ids)))
 
     def _fill(self, image: np.ndarray, ignored: np.ndarray, rng: np.random.Generator) -> Floats:
-        """Pack one mosaic, and return its labels: (N, 6) box and class."""
+        """Pack one mosaic, and return its labels: (N, 8) box, slack, whether axial, and class."""
         # The largest of a few goes first, or large objects would seldom find room.
         waiting = sorted((self._draw(rng) for _ in range(3)), key=lambda view: view.extent.max())
         spaces = [_Space(np.zeros(2, int), np.full(2, self.side))]
@@ -95,53 +103,64 @@ class MosaicSampler(torch.utils.data.Dataset[Batch]):
             view = waiting.pop() if waiting else self._draw(rng)
             while labels and (view.extent > 1.15 * space.size).any():
                 view = self._draw(rng)
-            crop, rest = _carve(space, view.extent, rng)
+            crop, rest = _carve(space, view.extent, self.recipe.min_crop, rng)
             spaces += rest
             labels.append(self._paste(view, crop, image, ignored, rng))
         return np.concatenate(labels)
 
-    def _look_at(self, source: Source, rng: np.random.Generator) -> Floats:
-        return augment.random_linear_map(rng, source.zooms, source.any_angle, self.level_share)
+    def _view(self, spot: Spot, rng: np.random.Generator) -> Floats:
+        return augment.random_linear_map(rng, spot.zoom, spot.source.any_angle, self.recipe.level_share)
 
     def _draw(self, rng: np.random.Generator) -> _View:
-        source, index = self.corpus.draw_object(rng)
-        linear = self._look_at(source, rng)
-        extent = 2 * np.abs(half_axes(source.boxes[index : index + 1])[0] @ linear.T).sum(0)
+        spot, index, set_id = self.corpus.draw_object(rng)
+        linear = self._view(spot, rng)
+        extent = 2 * np.abs(half_axes(spot.source.boxes[index : index + 1])[0] @ linear.T).sum(0)
         shrink = min(1.0, 1.15 * self.side / max(extent.max(), 1.0))  # an object larger than the mosaic is still taught
         if rng.random() >= BACKGROUND_SHARE:
-            return _View(source, linear * shrink, source.boxes[index, :2], extent * shrink)
+            return _View(spot, linear * shrink, extent * shrink)
         # Ground gets the crop that the object would have had. If only running tracks had large crops,
         # the network would call any large unbroken patch a running track.
-        source = self.corpus.draw_sibling(source, rng)
-        focus = rng.random(2) * self.corpus.pixels(source).shape[1::-1]
-        return _View(source, self._look_at(source, rng), focus, extent * shrink)
+        spot = self.corpus.draw_ground(set_id, spot.zoom * shrink, rng)
+        return _View(spot, self._view(spot, rng), extent * shrink)
 
     def _paste(
         self, view: _View, crop: _Space, image: np.ndarray, ignored: np.ndarray, rng: np.random.Generator
     ) -> Floats:
-        source, (width, height) = view.source, crop.size
-        slack = np.maximum(crop.size - view.extent, 0) / 2 + 0.1 * view.extent
-        shift = crop.size / 2 + rng.uniform(-slack, slack) - view.linear @ view.focus
-        pixels = augment.warp(self.corpus.pixels(source), view.linear, shift, width, height)
-        _part(image, crop, 1)[:] = augment.recolour(pixels, rng)
-
+        source, (width, height) = view.spot.source, crop.size
+        leeway = np.maximum(crop.size - view.extent, 0) / 2 + 0.1 * view.extent
+        shift = crop.size / 2 + rng.uniform(-leeway, leeway) - view.linear @ view.spot.focus
         boxes = augment.map_boxes(source.boxes, source.is_round, view.linear, shift)
-        extents = bounds(boxes)
-        near = (extents[:, 2:] > 0).all(1) & (extents[:, :2] < crop.size).all(1)
-        boxes, class_ids, difficult = boxes[near], source.class_ids[near], source.difficult[near]
-        probes = boxes[:, None, :2] + _PROBES @ half_axes(boxes)
-        visibility = ((probes >= 0) & (probes < crop.size)).all(2).mean(1)
-        taught = (visibility >= TAUGHT_VISIBILITY) & ~difficult
-        doubtful = ~taught & (difficult | (visibility >= IGNORED_VISIBILITY))
+        axial = source.is_axial
+        boxes[axial, 3] = np.minimum(boxes[axial, 3], boxes[axial, 2] / AXIAL_ASPECT)
+        taught, doubtful = _taught_and_doubtful(boxes, source, crop.size)
+
+        pixels = augment.recolour(augment.warp(self.corpus.pixels(source), view.linear, shift, width, height), rng)
+        if rng.random() < self.recipe.degraded_share:
+            length = np.median(boxes[taught, 2]) if taught.any() else np.inf
+            pixels = degrade(pixels, rng, length / MIN_DEGRADED_LENGTH / max(view.spot.zoom, 1))
+        _part(image, crop, 1)[:] = pixels
 
         mask = _part(ignored, crop, IGNORE_STRIDE)
         mask |= source.unlabelled
-        for corners, class_id in zip(to_corners(boxes[doubtful]), class_ids[doubtful], strict=True):
+        for class_id in np.unique(source.class_ids[doubtful]):
             covered = np.zeros(mask.shape[:2], np.uint8)
-            cv2.fillConvexPoly(covered, np.floor(corners / IGNORE_STRIDE).astype(np.int32), 1)
+            for corners in to_corners(boxes[doubtful & (source.class_ids == class_id)]) // IGNORE_STRIDE:
+                cv2.fillConvexPoly(covered, corners.astype(np.int32), 1)
             mask[..., class_id] |= covered > 0
         boxes[:, :2] += crop.origin
-        return np.column_stack([boxes, class_ids])[taught]
+        return np.column_stack([boxes, source.slack, axial, source.class_ids])[taught]
+
+
+def _taught_and_doubtful(boxes: Floats, source: Source, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which of a source's objects, at `boxes` in a crop of `size`, are taught, and which are not even background."""
+    extents, visibility = bounds(boxes), np.zeros(len(boxes))
+    near = (extents[:, 2:] > 0).all(1) & (extents[:, :2] < size).all(1)
+    probes = boxes[near, None, :2] + _PROBES @ half_axes(boxes[near])
+    visibility[near] = ((probes >= 0) & (probes < size)).all(2).mean(1)
+    length = np.where(boxes[:, 2] < 0.6 * source.boxes[:, 2], boxes[:, 2], np.inf)
+    taught = (visibility >= TAUGHT_VISIBILITY) & (length >= MIN_TAUGHT_LENGTH) & ~source.difficult
+    visible = near & (source.difficult | (visibility >= IGNORED_VISIBILITY)) & (length >= MIN_IGNORED_LENGTH)
+    return taught, visible & ~taught
 
 
 def _part(array: np.ndarray, space: _Space, stride: int) -> np.ndarray:
@@ -149,14 +168,14 @@ def _part(array: np.ndarray, space: _Space, stride: int) -> np.ndarray:
     return array[top:bottom, left:right]
 
 
-def _carve(space: _Space, extent: Floats, rng: np.random.Generator) -> tuple[_Space, list[_Space]]:
+def _carve(space: _Space, extent: Floats, least: int, rng: np.random.Generator) -> tuple[_Space, list[_Space]]:
     """Cut a crop for an object of `extent` from a random corner. Leftovers too narrow to use stay with the crop."""
-    wanted = np.maximum(extent + CONTEXT, MIN_CROP) + rng.uniform(0, CONTEXT, 2)
+    wanted = np.maximum(extent + CONTEXT, least) + rng.uniform(0, CONTEXT, 2)
     rest = []
     for axis in rng.permutation(2):
         length = int(wanted[axis]) // IGNORE_STRIDE * IGNORE_STRIDE
         spare = space.size[axis] - length
-        if spare >= MIN_CROP:
+        if spare >= least:
             along = np.arange(2) == axis
             crop_at, spare_at = (0, length) if rng.random() < 0.5 else (spare, 0)
             rest.append(_Space(space.origin + along * spare_at, np.where(along, spare, space.size)))

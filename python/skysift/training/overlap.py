@@ -7,6 +7,10 @@ from torch import Tensor
 
 _TINY = 1e-4  # pixels: an edge that moves less than this along an axis is parallel to the other
 
+ROUNDEST = 3.0
+"""An object reaches at least as far, in any direction, as this p-norm of its box's half axes: 1 is the box itself,
+2 the ellipse in it, and planes and pointed hulls fill less than that."""
+
 
 def _corners(x: Tensor, y: Tensor, w: Tensor, h: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
     """The x and the y of each box's corners, (..., 4) each."""
@@ -41,6 +45,22 @@ def iou(a: Tensor, b: Tensor) -> Tensor:
     x0, x1 = x0.clamp(-half_w, half_w), x1.clamp(-half_w, half_w)
     shared = (rise * torch.lerp(x1, x0, (enter + leave) / 2)).sum(-1).clamp(min=0)
     return shared / (a[..., 2] * a[..., 3] + b[..., 2] * b[..., 3] - shared)
+
+
+def as_labelled(boxes: Tensor, labels: Tensor, slack: Tensor) -> Tensor:
+    """(..., 5) boxes in the form of their labels, so that only what a label states is compared.
+
+    Where `slack` is 0, that is the box itself. Elsewhere the label only encloses the object. An object that fits the
+    box could have a range of extents along the label's axes, and the one nearest the label is taken. Views are turned
+    at random, so the only box that suits all labels is the object's own: upright labels teach orientation.
+    """
+    turn = boxes[..., 4] - labels[..., 4]
+    cos, sin = turn.cos().abs(), turn.sin().abs()
+    w_reach, h_reach = boxes[..., 2:3] * torch.stack([cos, sin], -1), boxes[..., 3:4] * torch.stack([sin, cos], -1)
+    least = (w_reach**ROUNDEST + h_reach**ROUNDEST) ** (1 / ROUNDEST)
+    sides = torch.minimum(torch.maximum(labels[..., 2:4], least), (w_reach + h_reach) * slack.clamp(min=1)[..., None])
+    enclosing = torch.cat([boxes[..., :2], sides, labels[..., 4:].expand_as(boxes[..., 4:])], -1)
+    return torch.where(slack[..., None] > 0, enclosing, boxes)
 
 
 def distance_penalty(a: Tensor, b: Tensor) -> Tensor:

@@ -18,6 +18,16 @@ class Recipe:
     """The range of zooms."""
     resolutions: tuple[float, float] | None = None
     """In metres a pixel. Scenes whose resolution is known are zoomed across this range instead."""
+    lengths: tuple[tuple[str, float, float, float], ...] = ()
+    """Classes whose objects are zoomed to a length instead: the name, then the least, usual and most pixels."""
+    degraded_share: float = 0.0
+    """The share of crops that are made blurred, dim, hazy, noisy or compressed."""
+    label_slack: float = 1.0
+    """How many times too long the sides of an upright label may be: 1 for tight labels."""
+    axial_classes: tuple[str, ...] = ()
+    """Nearly square classes, such as planes, whose labels' first side is the object's own axis."""
+    min_crop: int = 128
+    """The least side of a crop in a mosaic, in pixels."""
     emphasis: tuple[tuple[str, float], ...] = ()
     """Classes to draw more often, and by what factor."""
     level_share: float = 0.0
@@ -32,6 +42,10 @@ class Recipe:
             raise ValueError(f"side must be a multiple of {SIZE_MULTIPLE} from {4 * SIZE_MULTIPLE} to {MAX_TILE}")
         if self.batch_size < 1 or self.learning_rate <= 0 or not all(factor > 0 for _, factor in self.emphasis):
             raise ValueError("batch_size, learning_rate and emphasis must be above 0")
+        if not all(0 < low <= usual <= high and low < high for _, low, usual, high in self.lengths):
+            raise ValueError("lengths must each be a class, then a low, a usual and a high value, above 0")
+        if self.label_slack < 1 or not SIZE_MULTIPLE <= self.min_crop <= self.side or self.min_crop % 8:
+            raise ValueError(f"label_slack must be 1 or more, and min_crop a multiple of 8 from {SIZE_MULTIPLE} to side")
         if not all(0 < low <= high for low, high in filter(None, (self.scales, self.resolutions))):
             raise ValueError("scales and resolutions must each be a low and a high value, above 0")
 

@@ -18,6 +18,7 @@ import numpy as np
 
 from skysift.core.boxes import Image
 from skysift.core.files import atomic_path
+from skysift.datasets.dataset import LabelledImage
 from skysift.imagery.images import open_raster
 
 STRIP_PIXELS = 16 << 20
@@ -29,15 +30,20 @@ class PixelStore:
         self._folder = folder
         self._files: dict[Path, tuple[Path, tuple[int, int, int]]] = {}
 
-    def fill(self, images: Iterable[Path]) -> None:
+    def fill(self, scenes: Iterable[LabelledImage]) -> None:
         """Also finds any damaged image before training starts. What a killed run left is used again."""
-        paths = list(dict.fromkeys(images))
+        paths = list(dict.fromkeys(scene.image for scene in scenes))
         with ThreadPoolExecutor(min(MAX_READERS, os.cpu_count() or 1)) as readers:
             self._files.update(zip(paths, readers.map(self._decode, paths), strict=True))
 
-    def __getitem__(self, image: Path) -> Image:
-        file, shape = self._files[image]
+    def __getitem__(self, scene: LabelledImage) -> Image:
+        file, shape = self._files[scene.image]
         return np.asarray(np.memmap(file, np.uint8, "r", shape=shape))
+
+    def size(self, scene: LabelledImage) -> tuple[int, int]:
+        """Width and height."""
+        height, width, _ = self._files[scene.image][1]
+        return width, height
 
     def remove(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)

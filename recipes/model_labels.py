@@ -1,0 +1,79 @@
+"""What one round's model adds to the next round's data: the cars that labels leave out, and its own mistakes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+from aerial_data import Part
+
+from skysift import Detections, Detector, ops
+from skysift.core.boxes import to_corners
+from skysift.datasets.dataset import Label, LabelledImage
+from skysift.imagery.images import read_image
+from skysift.training.augment import log_uniform
+
+SURE_SCORE, DOUBTFUL_SCORE = 0.5, 0.12
+"""A car is taught if its mean score over the views reaches the first, and is ignored if any reaches the second."""
+MAX_SURE_LENGTH = 60
+"""In pixels of the first view. What is longer may as well be a roof as a bus."""
+SMALL_CAR_LENGTH = 14
+"""In the image's pixels. Many cars this small are missed, so the ground around each find is ignored too."""
+MISTAKE_SCORE, MISSED_SHIP_SCORE = 0.2, 0.4
+SEARCH_ZOOMS = (0.35, 1.4)
+
+
+def with_model_labels(part: Part, detector: Detector) -> Part:
+    """The part with model-labelled cars, if it has `car_zooms`, and with hard negatives."""
+    rng, scenes, hard_negatives = np.random.default_rng(0), [], {}
+    unlabelled = [name for name in part.sampling.unlabelled if name != "vehicle" or not part.car_zooms]
+    has_ships = any("ship" in scene.names for scene in part.dataset.scenes)
+    for scene in part.dataset.scenes:
+        image = read_image(scene.image)
+        if part.car_zooms:
+            scene = _with(scene, _cars(image, scene, part.car_zooms, detector))
+        zoom = log_uniform(rng, *SEARCH_ZOOMS)
+        wrong = _unmatched(_detect(detector, image, zoom, MISTAKE_SCORE), scene)
+        wrong = wrong[~np.isin(wrong.names, unlabelled)]
+        # Every set of ships leaves some boats out.
+        missed = np.isin(wrong.names, ["ship"]) & (wrong.scores >= MISSED_SHIP_SCORE) & has_ships
+        scenes.append(_with(scene, [Label(corners, "ship", True) for corners in wrong[missed].corners]))
+        hard_negatives[scene.image] = np.insert(wrong.boxes[~missed, :2], 2, zoom, axis=1)
+    sampling = replace(part.sampling, unlabelled=unlabelled, hard_negatives=hard_negatives)
+    return replace(part, dataset=replace(part.dataset, scenes=scenes), sampling=sampling)
+
+
+def _detect(detector: Detector, image: np.ndarray, zoom: float, score: float, transposed: bool = False) -> Detections:
+    """In the image's own pixels."""
+    view = cv2.resize(image, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC if zoom > 1 else cv2.INTER_AREA)
+    found = detector.detect(cv2.transpose(view) if transposed else view, score, zoom=1)
+    boxes = found.boxes / (zoom, zoom, zoom, zoom, 1)
+    if transposed:
+        boxes = boxes[:, [1, 0, 3, 2, 4]] * (1, 1, 1, 1, -1)
+    return replace(found, boxes=boxes)
+
+
+def _unmatched(found: Detections, scene: LabelledImage) -> Detections:
+    """Those that touch no label of their class."""
+    same_class = np.array(found.names, np.str_)[:, None] == scene.names
+    return found[(ops.iou(found.boxes, scene.boxes) * same_class).sum(1) < 0.05]
+
+
+def _cars(image: np.ndarray, scene: LabelledImage, zooms: tuple[float, ...], detector: Detector) -> list[Label]:
+    views = [_detect(detector, image, zoom, DOUBTFUL_SCORE, number % 2 == 1) for number, zoom in enumerate(zooms)]
+    views = [view[np.isin(view.names, ["vehicle"])] for view in views]
+    cars = _unmatched(Detections.concatenate(views), scene)
+    cars = cars[ops.nms(cars.boxes, cars.scores, cars.class_ids, 0.3)]
+    cars = cars[ops.iou(cars.boxes, scene.boxes[scene.names == "ship"]).sum(1) < 0.1]
+    scores = [((ops.iou(cars.boxes, view.boxes) > 0.4) * view.scores).max(1, initial=0) for view in views]
+    lengths = cars.boxes[:, 2:4].max(1)
+    sure = (np.mean(scores, 0) >= SURE_SCORE) & (lengths * zooms[0] <= MAX_SURE_LENGTH)
+    around = cars.boxes[~sure | (lengths < SMALL_CAR_LENGTH)]
+    around[around[:, 2:4].max(1) < SMALL_CAR_LENGTH, 2:4] += 1.5 * SMALL_CAR_LENGTH
+    taught = [Label(corners, "vehicle") for corners in cars[sure].corners]
+    return taught + [Label(corners, "vehicle", True) for corners in to_corners(around)]
+
+
+def _with(scene: LabelledImage, labels: list[Label]) -> LabelledImage:
+    return LabelledImage.of(scene.image, [*map(Label, scene.corners, scene.names, scene.difficult), *labels], scene.gsd)

@@ -1,0 +1,1 @@
+from tests.training.conftest import tiny, trained  # noqa: F401
