@@ -85,7 +85,9 @@ def main() -> None:
     parser.add_argument("--kept-out", action="store_true", help="score the sets that the trial rounds left out")
     parser.add_argument("-o", dest="output", type=Path)
     arguments = parser.parse_args()
-    sets = kept_out_sets(arguments.shared, arguments.corpus) if arguments.kept_out else validation_sets(arguments.corpus)
+    sets = (
+        kept_out_sets(arguments.shared, arguments.corpus) if arguments.kept_out else validation_sets(arguments.corpus)
+    )
     peer, results = PublishedPeer(arguments.shared / "peers/yolo26n-obb-dota-int8.tflite"), {}
     with Detector(arguments.model) as detector:
         for side, score, model in (("skysift", score_ours, detector), ("peer", score_peer, peer)):

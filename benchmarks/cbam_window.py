@@ -18,7 +18,7 @@ from skysift.models.checkpoint import load_weights
 from skysift.models.reference import ReferenceBackend
 from skysift.training.loop import Job, Training
 from skysift.training.presets import find_preset
-from skysift.training.team import Team
+from skysift.training.processes import ProcessGroup
 
 PADDED_SIDE = 1536
 
@@ -53,7 +53,7 @@ def main() -> None:
     for name, window in (("whole input", 0), ("window", fast.network.cbam_window)):
         with tempfile.TemporaryDirectory() as run:
             preset = replace(fast, network=replace(fast.network, cbam_window=window))
-            Training(Job([train], preset, Path(run), steps=options.steps), Team(None)).run()
+            Training(Job([train], preset, Path(run), steps=options.steps), ProcessGroup(None)).run()
             results[name] = measure(Path(run), held_out)
     record(results, options.output)
 

@@ -18,7 +18,7 @@ from skysift.models.reference import ReferenceBackend
 from skysift.training.loop import Job, Training
 from skysift.training.presets import find_preset
 from skysift.training.process import tune_process
-from skysift.training.team import Team
+from skysift.training.processes import ProcessGroup
 from skysift.zoo import catalog
 
 
@@ -38,7 +38,7 @@ def main() -> None:
     for name, parent in (("from scratch", None), ("from vhr10", catalog.locate("vhr10"))):
         with tempfile.TemporaryDirectory() as run:
             job = Job([few], find_preset("fast"), Path(run), parent=parent, minutes=options.minutes)
-            training = Training(job, Team(None))
+            training = Training(job, ProcessGroup(None))
             training.run()
             scored = evaluate(Detector(backend=ReferenceBackend(*load_weights(job.run))), validation)
         results[name] = {"steps": training.learner.steps, "map50": scored.map50, "ap50": scored.ap50}

@@ -20,7 +20,7 @@ from skysift.models.reference import ReferenceBackend
 from skysift.training.loop import Job, Training
 from skysift.training.presets import PRESETS, Preset
 from skysift.training.process import tune_process
-from skysift.training.team import Team
+from skysift.training.processes import ProcessGroup
 from skysift.zoo import catalog
 
 IMAGES = 8
@@ -31,7 +31,7 @@ STEPS_BETWEEN_CHECKS, MOST_STEPS = 100, 3000
 
 def learn_by_heart(preset: Preset, images: Dataset, run: Path) -> dict[str, float]:
     """Stops at the first check that reaches the target."""
-    training, result = Training(Job([images], preset.but(**NARROW), run, steps=MOST_STEPS), Team(None)), {}
+    training, result = Training(Job([images], preset.but(**NARROW), run, steps=MOST_STEPS), ProcessGroup(None)), {}
 
     def check(training: Training) -> None:
         if training.learner.steps % STEPS_BETWEEN_CHECKS == 0:
@@ -47,7 +47,7 @@ def learn_by_heart(preset: Preset, images: Dataset, run: Path) -> dict[str, floa
 
 
 def deploy(preset: Preset, images: Dataset, run: Path) -> dict[str, float]:
-    training = Training(Job([images], preset, run, steps=1), Team(None))
+    training = Training(Job([images], preset, run, steps=1), ProcessGroup(None))
     training.run()
     error = Exporter(run).write_float(run / catalog.FLOAT_FILE)
     with Detector(run, "cpu") as detector:

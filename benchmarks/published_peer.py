@@ -33,7 +33,9 @@ class PublishedPeer:
             np.linspace(0, max(length - SIDE, 0), -(-max(length - SIDE, 0) // (SIDE - OVERLAP)) + 1).astype(int)
             for length in image.shape[:2]
         )
-        parts = [self._rows(image[y : y + SIDE, x : x + SIDE]) + np.pad([x, y], (0, 5)) for y, x in product(tops, lefts)]
+        parts = [
+            self._rows(image[y : y + SIDE, x : x + SIDE]) + np.pad([x, y], (0, 5)) for y, x in product(tops, lefts)
+        ]
         return _merged(np.concatenate(parts))
 
     def _rows(self, part: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ from skysift.training.process import tune_process
 from skysift.training.recipe import Recipe
 from skysift.training.sources import Sampling
 from skysift.training.state import STATE_FILE
-from skysift.training.team import Team
+from skysift.training.processes import ProcessGroup
 from skysift.zoo import catalog
 
 NETWORK = NetworkConfig(depths=(0, 2, 3, 2), head_depths=(1, 1, 2))
@@ -46,7 +46,13 @@ RECIPE = Recipe(
     degraded_share=0.35,
     axial_classes=("plane",),
     min_crop=96,
-    emphasis=(("bridge", 0.8), ("ground-track-field", 0.6), ("baseball-diamond", 0.7), ("plane", 1.2), ("vehicle", 1.5)),
+    emphasis=(
+        ("bridge", 0.8),
+        ("ground-track-field", 0.6),
+        ("baseball-diamond", 0.7),
+        ("plane", 1.2),
+        ("vehicle", 1.5),
+    ),
 )
 KEPT_OUT = ("cars-minsk", "ships-chips", "vedai")
 """Whole sets that the trial rounds never see, to show how the recipe does on imagery from elsewhere."""
@@ -99,7 +105,7 @@ def train(parts: list[Part], run: Path, threads: int | None, loaders: int) -> Pa
                 samplings=[part.sampling for part in used],
                 loaders=loaders,
             )
-            Training(job, Team(None)).run()
+            Training(job, ProcessGroup(None)).run()
             Exporter(folder, threads).write_float(folder / catalog.FLOAT_FILE)
         parent = folder
     return parent

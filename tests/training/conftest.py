@@ -5,7 +5,7 @@ from skysift.models.config import NetworkConfig
 from skysift.training.loop import Job, Training
 from skysift.training.presets import Preset
 from skysift.training.recipe import Recipe
-from skysift.training.team import Team
+from skysift.training.processes import ProcessGroup
 
 
 @pytest.fixture(scope="session")
@@ -19,6 +19,6 @@ def trained(tiny, toy_set, tmp_path_factory):
     """A finished run of the tiny network on toy scenes."""
     validation = load_dataset(toy_set(seed=1))
     job = Job([load_dataset(toy_set())], tiny, tmp_path_factory.mktemp("run"), validation, steps=300)
-    training = Training(job, Team(None))
+    training = Training(job, ProcessGroup(None))
     training.run()
     return job, training

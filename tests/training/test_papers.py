@@ -25,7 +25,7 @@ from skysift.training import anchor_loss, overlap
 from skysift.training.loop import Job, Training
 from skysift.training.mosaic import Batch
 from skysift.training.presets import PRESETS
-from skysift.training.team import Team
+from skysift.training.processes import ProcessGroup
 from skysift.zoo import catalog
 
 SMALL = {"width": 1 / 16, "side": 128, "batch_size": 4, "scales": (0.9, 1.1)}
@@ -52,7 +52,7 @@ def test_the_second_papers_anchors_go_to_levels_by_size():
 @pytest.mark.parametrize("name", PRESETS)
 def test_every_preset_trains_every_weight_and_detects(name, toy_set, tmp_path):
     data = load_dataset(toy_set(count=1))
-    training = Training(Job([data], PRESETS[name].but(**SMALL), tmp_path, steps=1), Team(None))
+    training = Training(Job([data], PRESETS[name].but(**SMALL), tmp_path, steps=1), ProcessGroup(None))
     training.run()
     assert all(weight.grad.isfinite().all() for weight in training.learner.network.parameters())
     heads = ReferenceBackend(training.learner.average, training.manifest).heads(np.zeros((64, 96, 3), np.uint8))
@@ -63,7 +63,7 @@ def test_every_preset_trains_every_weight_and_detects(name, toy_set, tmp_path):
 def test_each_papers_final_model_learns_exports_and_builds(name, toy_set, tmp_path, command):
     preset = PRESETS[name].but(**SMALL, blocks=1, neck_depth=0, optimizer="muon", learning_rate=0.02)
     data = load_dataset(toy_set())
-    Training(Job([data], preset, tmp_path, steps=300), Team(None)).run()
+    Training(Job([data], preset, tmp_path, steps=300), ProcessGroup(None)).run()
     Exporter(tmp_path).write_float(tmp_path / catalog.FLOAT_FILE)
     with Detector(tmp_path, "cpu") as detector:
         assert evaluate(detector, data, Rules(task=preset.network.task)).map50 > 0.8
@@ -167,7 +167,7 @@ def test_an_impossible_setting_is_refused(text):
 
 def test_a_run_resumes_with_its_own_recipe(toy_set, tmp_path):
     data, preset = [load_dataset(toy_set(count=1))], PRESETS["yolov3-tiny"].but(**SMALL)
-    Training(Job(data, preset, tmp_path, steps=1), Team(None)).run()
-    resumed = Training(Job(data, PRESETS["fast"], tmp_path, steps=2, resume=True), Team(None))
+    Training(Job(data, preset, tmp_path, steps=1), ProcessGroup(None)).run()
+    resumed = Training(Job(data, PRESETS["fast"], tmp_path, steps=2, resume=True), ProcessGroup(None))
     resumed.run()
     assert resumed.progress.recipe == preset.recipe and resumed.learner.steps == 2

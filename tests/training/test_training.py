@@ -13,7 +13,7 @@ from skysift.models.checkpoint import load_weights
 from skysift.models.reference import ReferenceBackend
 from skysift.training.loop import Job, Training
 from skysift.training.start import new_model
-from skysift.training.team import Team
+from skysift.training.processes import ProcessGroup
 from skysift.zoo import catalog
 
 
@@ -23,7 +23,7 @@ def job(tiny, toy_set, tmp_path):
 
 
 def finish(job, on_step=lambda training: None):
-    training = Training(job, Team(None))
+    training = Training(job, ProcessGroup(None))
     training.run(on_step)
     return training
 
@@ -99,16 +99,16 @@ from pathlib import Path
 from skysift.datasets import load_dataset
 from skysift.training.loop import Job, Training
 from skysift.training.presets import DetectionDefaults, NetworkConfig, Preset, Recipe
-from skysift.training.team import Team
+from skysift.training.processes import ProcessGroup
 
-team = Team(None)
-training = Training(Job([load_dataset(Path({str(toy_set())!r}))], {tiny!r}, Path("run"), minutes=0.02), team)
+group = ProcessGroup(None)
+training = Training(Job([load_dataset(Path({str(toy_set())!r}))], {tiny!r}, Path("run"), minutes=0.02), group)
 seen, step = [], training.learner.step
 training.learner.step = lambda batch, progress: seen.append(batch.images.sum().item()) or step(batch, progress)
 training.run()
 weights = sum(weight.double().sum().item() for weight in training.learner.network.parameters())
-Path(f"{{team.rank}}.json").write_text(json.dumps([seen[0], training.learner.steps, weights]))
-team.close()
+Path(f"{{group.rank}}.json").write_text(json.dumps([seen[0], training.learner.steps, weights]))
+group.close()
 """)
     launch = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0".split()  # noqa: SIM905
     on_cpu = ["env", "CUDA_VISIBLE_DEVICES=", "GLOO_SOCKET_IFNAME=lo"]

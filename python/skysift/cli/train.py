@@ -44,7 +44,7 @@ def train(
         from skysift.training.loop import Job, Training
         from skysift.training.presets import find_preset
         from skysift.training.process import tune_process
-        from skysift.training.team import Team
+        from skysift.training.processes import ProcessGroup
 
     start = None if parent is None else catalog.locate(parent)
     chosen = find_preset(preset).but(**{"width": width, **dict(map(_setting, settings or []))})
@@ -52,14 +52,14 @@ def train(
         raise OptionError("--from keeps that model's shape, which --width and --set cannot change")
     job = Job(datasets, chosen, run, validation, start, minutes, steps, seed, resume)
     tune_process(threads)
-    team = Team(device)
-    training = Training(job, team)
-    if not team.leads:
+    group = ProcessGroup(device)
+    training = Training(job, group)
+    if not group.is_leader:
         training.run()
-        return team.close()
+        return group.close()
 
     scenes = sum(len(dataset.scenes) for dataset in datasets)
-    say(f"training {len(training.manifest.classes)} classes on {scenes} scenes, on {team.device}")
+    say(f"training {len(training.manifest.classes)} classes on {scenes} scenes, on {group.device}")
     for dataset in filter(None, (*datasets, validation)):
         announce(dataset)
     history, reported = training.progress.history, len(training.progress.history)
@@ -73,7 +73,7 @@ def train(
             reported = len(history)
 
         training.run(report)
-    team.close()
+    group.close()
 
     draw_curves(history, run / CURVES_FILE)
     say("exporting")

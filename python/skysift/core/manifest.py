@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from skysift.core.records import typed
+import msgspec
+
+from skysift.core.records import Amount, Count
 from skysift.errors import ModelError
 
 FORMAT_VERSION = 2
@@ -19,19 +21,23 @@ SIZE_MULTIPLE = 32
 NMS_METRICS = ("diou", "iou")
 
 
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
 @dataclass(frozen=True)
 class ClassProfile:
     """What is known of one class. Each range is a low and a high value, and None means unknown."""
 
-    score: float | None = None
+    score: Amount | None = None
     """The default threshold, measured on images that were not trained on."""
-    length_px: tuple[float, float] | None = None
+    length_px: tuple[Amount, Amount] | None = None
     """The long sides at which the network learnt the class, in pixels of its input."""
-    length_m: tuple[float, float] | None = None
+    length_m: tuple[Amount, Amount] | None = None
     """The long sides that such an object can have on the ground."""
-    width_m: tuple[float, float] | None = None
+    width_m: tuple[Amount, Amount] | None = None
     """Likewise, the short sides."""
-    typical_length_m: float | None = None
+    typical_length_m: Amount | None = None
 
     def __post_init__(self) -> None:
         if self.score is not None and self.score > 1:
@@ -43,25 +49,25 @@ class ClassProfile:
 @dataclass(frozen=True)
 class Manifest:
     classes: tuple[str, ...]
-    strides: tuple[int, ...]
+    strides: tuple[Count, ...]
     """One for each head. A level with several anchors has a head for each, so its stride repeats."""
-    anchors: tuple[tuple[float, float], ...]
+    anchors: tuple[tuple[Amount, Amount], ...]
     """For each head, the width and height in pixels of the box that an all-zero output stands for."""
-    tile: int = 1024
-    overlap: int = 192
-    score: float = 0.25
-    nms: float = 0.3
+    tile: Count = 1024
+    overlap: Count = 192
+    score: Amount = 0.25
+    nms: Amount = 0.3
     nms_metric: str = "diou"
     """What `nms` is a threshold on: "diou" or "iou"."""
-    padding: int = 0
+    padding: Count = 0
     """The grey level that fills a tile where it overhangs the image."""
-    gsd: tuple[float, float] | None = None
+    gsd: tuple[Amount, Amount] | None = None
     """Finest and coarsest ground resolution of the training images in metres a pixel, where known."""
     profiles: tuple[ClassProfile, ...] = ()
     """One for each class, or none, as in format version 1."""
     training_data: str = ""
     precision: str = "fp32"
-    format_version: int = FORMAT_VERSION
+    format_version: Count = FORMAT_VERSION
 
     def __post_init__(self) -> None:
         if not self.classes or not all(isinstance(name, str) for name in self.classes):
@@ -92,11 +98,9 @@ class Manifest:
         if text is None:
             raise ModelError(f"{source} is not a skysift model: it has no manifest")
         try:
-            fields = json.loads(text)
-            if fields["format_version"] > FORMAT_VERSION:
-                raise ModelError(f"{source} has format version {fields['format_version']}: upgrade skysift to open it")
-            manifest = typed(cls, fields | {"format_version": FORMAT_VERSION})  # later versions only add fields
-            "".join(manifest.classes).encode()  # JSON can spell half a character, which no result file can hold
-            return manifest
-        except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+            if (version := msgspec.json.decode(text, type=_Versioned).format_version) > FORMAT_VERSION:
+                raise ModelError(f"{source} has format version {version}: upgrade skysift to open it")
+            # Each version only adds fields, whose defaults give the earlier ones' behaviour.
+            return replace(msgspec.json.decode(text, type=cls), format_version=FORMAT_VERSION)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise ModelError(f"{source} has a damaged manifest: {error}") from error

@@ -1,4 +1,4 @@
-"""Exports that reach their destination only after they have been run and compared with PyTorch."""
+"""Exports that reach their destination only after they have been run and compared with the float model."""
 
 from __future__ import annotations
 
@@ -23,7 +23,9 @@ from skysift.export.graph import to_onnx
 from skysift.export.int8 import calibration_crops, quantise
 from skysift.imagery.synthetic import draw_scene
 from skysift.models.checkpoint import load_weights
+from skysift.models.config import NetworkConfig
 from skysift.models.reference import ReferenceBackend
+from skysift.zoo import ultralytics
 
 MAX_OUTPUT_ERROR = 0.02
 """As a share of the outputs' spread. Storing filters in float16 costs about a tenth of this."""
@@ -43,24 +45,34 @@ class Int8Report:
     scenes: int
 
     def __str__(self) -> str:
-        return f"mAP50 on {self.scenes} scenes is {self.int8_map50:.3f} in INT8 and {self.float_map50:.3f} in PyTorch"
+        return f"mAP50 on {self.scenes} scenes is {self.int8_map50:.3f} in INT8 and {self.float_map50:.3f} in float"
 
 
 def output_error(ours: Floats, exact: Floats) -> float:
-    """As a share of the spread, leaving out the worst thousandth.
+    """The largest difference, as a share of the spread."""
+    return float(np.abs(ours - exact).max() / exact.std()) if np.isfinite(ours).all() else math.inf
 
-    Where a cell's angle bins are all alike, its direction is noise, which rounding can turn anywhere.
-    """
-    return float(np.quantile(np.abs(ours - exact), 0.999) / exact.std()) if np.isfinite(ours).all() else math.inf
+
+def rules_for(config: NetworkConfig) -> Rules:
+    """A network of upright boxes is scored on the upright boxes around the labels."""
+    return Rules() if config.oriented else Rules(task=2)
 
 
 class Exporter:
+    """Exports a run folder, a checkpoint or an ONNX file, such as one of Ultralytics', which can only be quantised."""
+
     def __init__(self, model: Path, threads: int | None = None) -> None:
-        network, self._manifest = load_weights(model)
-        self._reference = ReferenceBackend(network, self._manifest)
-        self._rules = Rules(task=network.config.task)
-        self._onnx = to_onnx(network, self._manifest)
         self._settings = Settings(threads=threads)
+        self._reference: ReferenceBackend | CpuBackend
+        if model.suffix.lower() == ".onnx":
+            self._onnx, self._manifest = ultralytics.load(model)
+            if self._manifest.precision == "int8":
+                raise ModelError(f"{model} is in INT8 already")
+            self._reference, self._rules = CpuBackend(model, self._settings), Rules()
+        else:
+            network, self._manifest = load_weights(model)
+            self._reference, self._rules = ReferenceBackend(network, self._manifest), rules_for(network.config)
+            self._onnx = to_onnx(network, self._manifest)
 
     def write_float(self, path: Path) -> float:
         """Returns the worst head's `output_error`."""
@@ -77,7 +89,7 @@ class Exporter:
     ) -> Int8Report:
         """Calibrates on `calibration` alone. Accuracy is compared on `check`, or else on the largest of those sets."""
         scenes = [scene for dataset in calibration for scene in dataset.scenes]
-        quantised = quantise(self._onnx, self._manifest, calibration_crops(scenes))
+        quantised = quantise(self._onnx, self._manifest, calibration_crops(scenes, self._manifest))
         labelled = check or max(calibration, key=lambda dataset: len(dataset.scenes))
         sample = replace(labelled, scenes=labelled.scenes[:: math.ceil(len(labelled.scenes) / CHECKED_SCENES)])
         with self._on_trial(quantised, path) as backend:

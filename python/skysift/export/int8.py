@@ -3,35 +3,37 @@
 from __future__ import annotations
 
 import logging
-from contextlib import closing, redirect_stdout
+from contextlib import redirect_stdout
 from dataclasses import replace
 from io import StringIO
 
 import numpy as np
 import onnx
 
+from skysift.backends.protocol import Tile
 from skysift.core.boxes import Image
 from skysift.core.manifest import Manifest
 from skysift.core.telemetry import quiet_nncf
+from skysift.core.window import Window
 from skysift.datasets.dataset import LabelledImage
-from skysift.imagery.images import open_raster
 from skysift.zoo import onnx_model
 
 CROPS, CROP_SIDE = 128, 384
 
 
-def calibration_crops(scenes: list[LabelledImage]) -> list[Image]:
+def calibration_crops(scenes: list[LabelledImage], manifest: Manifest) -> list[Image]:
     """Squares around objects drawn evenly from the scenes, since objects give the strongest activations."""
     rng = np.random.default_rng(0)
     crops = []
     for index, count in zip(*np.unique(np.arange(CROPS) * len(scenes) // CROPS, return_counts=True), strict=True):
-        with closing(open_raster(scenes[index].image)) as raster:
-            size = np.array([raster.origin.width, raster.origin.height])
-            centres = scenes[index].boxes[:, :2] if len(scenes[index].boxes) else rng.random((count, 2)) * size
-            for centre in rng.choice(centres, count):
-                left, top = np.clip(centre - CROP_SIDE / 2, 0, np.maximum(size - CROP_SIDE, 0)).astype(int)
-                part = raster.rows(top, min(top + CROP_SIDE, size[1]))[:, left : left + CROP_SIDE]
-                crops.append(np.pad(part, ((0, CROP_SIDE - part.shape[0]), (0, CROP_SIDE - part.shape[1]), (0, 0))))
+        with scenes[index].open() as scene:
+            view = scene.view(scene.zoom_for(manifest.gsd))
+            size, boxes = np.array([view.width, view.height]), view.from_image(scenes[index].boxes)
+            for centre in rng.choice(boxes[:, :2] if len(boxes) else rng.random((count, 2)) * size, count):
+                left, top = np.clip(centre - CROP_SIDE / 2, 0, np.maximum(size - CROP_SIDE, 0)).astype(int).tolist()
+                view.release(top)
+                window = Window(left, top, left + CROP_SIDE, top + CROP_SIDE)
+                crops.append(Tile(view.read(window), window.shape).padded(manifest.padding))
     return crops
 
 
@@ -55,7 +57,7 @@ def quantise(model: onnx.ModelProto, manifest: Manifest, crops: list[Image]) -> 
             plain,
             nncf.Dataset([{onnx_model.INPUT: crop[None]} for crop in crops]),
             subset_size=len(crops),
-            ignored_scope=nncf.Scope(names=_attention_nodes(plain) + _coding_nodes(plain)),
+            ignored_scope=nncf.Scope(names=_attention_nodes(plain) + _coding_nodes(plain), validate=False),
             advanced_parameters=settings,
         )
     quantised.graph.ClearField("value_info")
@@ -64,22 +66,22 @@ def quantise(model: onnx.ModelProto, manifest: Manifest, crops: list[Image]) -> 
 
 
 def _attention_nodes(model: onnx.ModelProto) -> list[str]:
-    """CBAM's pools, small convolutions and sigmoids, which stay in floating point."""
+    """CBAM's pools, small convolutions and sigmoids, and self-attention, which stay in floating point."""
     return [
         node.name
         for node in model.graph.node
-        if node.op_type in ("AveragePool", "ReduceMean", "ReduceMax", "Sigmoid")
+        if node.op_type in ("AveragePool", "ReduceMean", "ReduceMax", "Sigmoid", "Softmax", "MatMul")
         or (node.op_type == "Conv" and ".attention." in node.input[1])
     ]
 
 
 def _coding_nodes(model: onnx.ModelProto) -> list[str]:
-    """All that follows a head's last convolution: arithmetic on boxes and scores, which eight bits would blur."""
-    derived: set[str] = set()
+    """All that follows a head's last convolutions: arithmetic on boxes and scores, which eight bits would blur."""
+    convolved: set[str] = set()  # tensors that some convolution still depends on
     names = []
-    for node in model.graph.node:  # in topological order
-        follows = node.op_type != "Shape" and not derived.isdisjoint(node.input)
-        if follows or (node.op_type == "Conv" and ".predict." in node.input[1]):
-            derived.update(node.output)
-        names += [node.name] * follows
+    for node in reversed(model.graph.node):  # they are in topological order
+        if node.op_type == "Conv" or not convolved.isdisjoint(node.output):
+            convolved.update(node.input)
+        elif node.op_type != "Constant":
+            names.append(node.name)
     return names

@@ -6,6 +6,7 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
+import msgspec
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
@@ -13,7 +14,6 @@ from torch import Tensor
 
 from skysift.core.files import write_atomically
 from skysift.core.manifest import METADATA_KEY, Manifest
-from skysift.core.records import typed
 from skysift.errors import ModelError
 from skysift.models.config import NetworkConfig
 from skysift.models.network import Network
@@ -40,8 +40,8 @@ def describe(network: Network, manifest: Manifest) -> dict[str, str]:
 def build(metadata: dict[str, str], source: Path) -> tuple[Network, Manifest]:
     manifest = Manifest.from_json(metadata.get(METADATA_KEY), source)
     try:
-        return Network(typed(NetworkConfig, json.loads(metadata["network"])), len(manifest.classes)), manifest
-    except (KeyError, TypeError, ValueError) as error:
+        return Network(msgspec.json.decode(metadata["network"], type=NetworkConfig), len(manifest.classes)), manifest
+    except (KeyError, msgspec.DecodeError) as error:
         raise ModelError(f"{source} has a damaged network description: {error}") from error
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from skysift.core.records import Amount, Count
+
 STRIDES = (1, 2, 4, 8, 16, 32)
 CHANNEL_MULTIPLE = 8
 
@@ -13,30 +15,30 @@ CHANNEL_MULTIPLE = 8
 class NetworkConfig:
     """Widths, depths and switches of the one network definition. The defaults are the preset `fast`."""
 
-    widths: tuple[int, ...] = (32, 64, 128, 256)
+    widths: tuple[Count, ...] = (32, 64, 128, 256)
     """Backbone channels of each stage. The last stage has stride 32, and each earlier one half the next one's."""
-    depths: tuple[int, ...] = (0, 1, 3, 2)
+    depths: tuple[Count, ...] = (0, 1, 3, 2)
     """Blocks in each stage."""
     block: Literal["darknet", "two-way", "resnet", "tiny"] = "darknet"
-    stem_kernel: int = 8
+    stem_kernel: Count = 8
     """Side of the first convolution, whose stride is the first stage's."""
-    leak: float = 0.0
+    leak: Amount = 0.0
     """Slope of the activation below zero. INT8 runtimes fuse a plain ReLU into its convolution for free."""
-    auxiliary_strides: tuple[int, ...] = (16, 32)
+    auxiliary_strides: tuple[Count, ...] = (16, 32)
     """Consecutive stages that the auxiliary branch runs beside. Empty: no such branch."""
     attention: Literal["cbam", "se", "none"] = "cbam"
     """What the auxiliary branch passes through where it joins the backbone."""
-    cbam_window: int = 224
+    cbam_window: Count = 224
     """Side in input pixels of the window that CBAM pools over; 0 pools over the whole input."""
     centred_gates: bool = True
     """Whether CBAM's logits are normalised."""
     neck: Literal["asff", "fpn"] = "asff"
-    neck_depth: int = 0
+    neck_depth: Count = 0
     """Pairs of a 3 x 3 and a 1 x 1 convolution that follow the fusion at each level."""
-    head_strides: tuple[int, ...] = (8, 16, 32)
-    head_widths: tuple[int, ...] = (64, 128, 128)
-    head_depths: tuple[int, ...] = (1, 2, 2)
-    anchors: tuple[tuple[float, float], ...] = ()
+    head_strides: tuple[Count, ...] = (8, 16, 32)
+    head_widths: tuple[Count, ...] = (64, 128, 128)
+    head_depths: tuple[Count, ...] = (1, 2, 2)
+    anchors: tuple[tuple[Amount, Amount], ...] = ()
     """Widths and heights in pixels for YOLOv3's heads. Empty: one box a cell, in the code of `models.coding`."""
     oriented: bool = True
 

@@ -25,7 +25,9 @@ class ReferenceBackend:
 
     def heads(self, tile: Image) -> list[Floats]:
         images = torch.tensor(tile[None], device=next(self._network.parameters()).device)
-        return [head[0].cpu().numpy() for head in self._network(images)]
+        # Tiles come in many shapes, and training's autotuning would start again for each.
+        with torch.backends.cudnn.flags(enabled=True, benchmark=False):
+            return [head[0].cpu().numpy() for head in self._network(images)]
 
     def run(self, tiles: Iterable[Tile], min_score: float, nms: float) -> Iterator[Candidates]:
         for tile in tiles:

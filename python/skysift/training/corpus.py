@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import shapely
 
-from skysift.core.boxes import Floats, Image
+from skysift.core.boxes import Floats
 from skysift.datasets.dataset import Dataset
 from skysift.errors import InputError
 from skysift.training.augment import log_uniform
@@ -38,7 +39,7 @@ class Spot(NamedTuple):
 
 
 class Corpus:
-    """Draws from `datasets`, whose images `store` holds. See `sources_of` for `infers`."""
+    """Draws from `datasets`, whose images it decodes into `store`. See `sources_of` for `infers`."""
 
     def __init__(
         self,
@@ -50,8 +51,9 @@ class Corpus:
         infers: bool = True,
     ) -> None:
         samplings = samplings or [Sampling()] * len(datasets)
-        self.class_count, self._store, self._recipe = len(classes), store, recipe
-        self._sets = sources_of(datasets, samplings, classes, recipe, infers)
+        self.class_count, self._recipe = len(classes), recipe
+        self.resolutions = recipe.resolutions
+        self._sets = sources_of(datasets, samplings, classes, store, recipe, infers)
         self.sources = [source for sources in self._sets for source in sources]
         self._lengths = {classes.index(name): sizes for name, *sizes in recipe.lengths if name in classes}
 
@@ -74,8 +76,8 @@ class Corpus:
             [i not in set_ids if s.ground_weight is None else s.ground_weight for i, s in enumerate(samplings)]
         )
         self._hard_negatives = [
-            [Spot(s, row[:2], row[2]) for s in sources for row in sampling.hard_negatives.get(s.scene.image, ())]
-            for sources, sampling in zip(self._sets, samplings, strict=True)
+            [Spot(source, row[:2], row[2]) for source in sources for row in source.hard_negatives]
+            for sources in self._sets
         ]
 
     def draw_object(self, rng: np.random.Generator) -> tuple[Spot, int, int]:
@@ -85,7 +87,7 @@ class Corpus:
         if class_id in self._lengths:
             low, usual, high = np.log(self._lengths[class_id])
             zoom = math.exp(rng.triangular(low, usual, high)) / source.boxes[index, 2]
-            zoom = max(zoom, MIN_IMAGE_PIXELS / min(self._store.size(source.scene)))
+            zoom = max(zoom, MIN_IMAGE_PIXELS / min(source.image.size))
             if zoom > 1:
                 zoom = log_uniform(rng, SMALL_OBJECT_ZOOMS[0], min(zoom, SMALL_OBJECT_ZOOMS[1]))
         else:
@@ -106,16 +108,23 @@ class Corpus:
         source = self._sets[set_id][rng.integers(len(self._sets[set_id]))]
         if elsewhere or not self._lengths:
             zoom = self._any_zoom(source, rng)
-        return Spot(source, rng.uniform(0.05, 0.95, 2) * self._store.size(source.scene), zoom)
-
-    def pixels(self, source: Source) -> Image:
-        return self._store[source.scene]
+        return Spot(source, _anywhere_in(source, rng), zoom)
 
     def _any_zoom(self, source: Source, rng: np.random.Generator) -> float:
-        gsd, resolutions = source.scene.gsd, self._recipe.resolutions
+        gsd, resolutions = source.image.gsd, self.resolutions
         if gsd is None or resolutions is None:
             return log_uniform(rng, *self._recipe.scales)
         return gsd / log_uniform(rng, *resolutions)
+
+
+def _anywhere_in(source: Source, rng: np.random.Generator) -> Floats:
+    """x, y of a point in its labelled part."""
+    if source.region is None:
+        return rng.uniform(0.05, 0.95, 2) * source.image.size
+    # Each zone gets the same chance, however far apart they lie in a large raster.
+    zones = shapely.get_parts(source.region)
+    corners = np.clip(np.reshape(zones[rng.integers(len(zones))].bounds, (2, 2)), 0, source.image.size)
+    return rng.uniform(*corners)
 
 
 def _choose(cumulative_chances: Floats, rng: np.random.Generator) -> int:

@@ -15,6 +15,7 @@ from skysift.training.overlap import as_labelled, overlap_loss
 BOX_WEIGHT = 2.0
 CODE_WEIGHT = 0.25
 """IoU says little about a near-square box's angle, and nothing while boxes are apart; the code term does."""
+DISTILLATION_WEIGHT = 10.0
 AXIS_WEIGHT, AXIS_MARGIN = 0.3, 0.03
 """An axial object's box is only a little longer than wide, so a term of its own teaches which way. The margin is in
 units of log(w / h)."""
@@ -28,11 +29,27 @@ def taught_cells(ignored: Tensor, strides: tuple[int, ...]) -> Tensor:
     return (~torch.cat(levels, 1)).flatten(0, 1).float()
 
 
+def _rows(heads: list[Tensor]) -> Tensor:
+    """(cells of the whole batch, channels)."""
+    return torch.cat([head.flatten(1, 2) for head in heads], 1).flatten(0, 1).float()
+
+
+def distillation_loss(heads: list[Tensor], parents: list[Tensor], count: int) -> Tensor:
+    """How far the last `count` classes' scores, and their boxes, have moved from those of the parent network."""
+    ours, theirs = _rows(heads), _rows(parents)
+    scores = theirs[:, -count:].sigmoid()
+    # Logits, and not scores, are compared: the parent's faint responses to other things are what define a class
+    # in images that do not show it.
+    logits = F.smooth_l1_loss(ours[:, -count:], theirs[:, -count:])
+    boxes = F.smooth_l1_loss(ours[:, :BOX_CHANNELS], theirs[:, :BOX_CHANNELS], reduction="none", beta=0.2).sum(1)
+    return DISTILLATION_WEIGHT * logits + (boxes * scores.amax(1)).sum() / scores.amax(1).sum().clamp(min=1)
+
+
 def detection_loss(
     heads: list[Tensor], batch: Batch, strides: tuple[int, ...], box_loss: str = "diou"
 ) -> dict[str, Tensor]:
     """The weighted terms by name. Their sum is the loss."""
-    outputs = torch.cat([head.flatten(1, 2) for head in heads], 1).flatten(0, 1).float()
+    outputs = _rows(heads)
     positive = assign(outputs, batch, strides)
     wanted, class_ids, slack = (column[positive.objects] for column in (batch.boxes, batch.class_ids, batch.slack))
     total = positive.quality.sum().clamp(min=len(batch.images))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+import shapely
 import torch
 from torch import Tensor
 
@@ -18,6 +19,7 @@ from skysift.core.boxes import Floats, bounds, half_axes, to_corners
 from skysift.training import augment
 from skysift.training.corpus import Corpus, Spot
 from skysift.training.degrade import degrade
+from skysift.training.processes import CPU_BATCH_SIZE
 from skysift.training.recipe import Recipe
 from skysift.training.sources import Source
 
@@ -79,7 +81,7 @@ class MosaicSampler(torch.utils.data.Dataset[Batch]):
 
     def __init__(self, corpus: Corpus, recipe: Recipe, seed: int) -> None:
         self.corpus, self.recipe, self.seed = corpus, recipe, seed
-        self.side, self.batch_size = recipe.side, recipe.batch_size
+        self.side, self.batch_size = recipe.side, recipe.batch_size or CPU_BATCH_SIZE
 
     def __getitem__(self, step: int) -> Batch:
         rng = np.random.default_rng([self.seed, step])
@@ -134,7 +136,7 @@ class MosaicSampler(torch.utils.data.Dataset[Batch]):
         boxes[axial, 3] = np.minimum(boxes[axial, 3], boxes[axial, 2] / AXIAL_ASPECT)
         taught, doubtful = _taught_and_doubtful(boxes, source, crop.size)
 
-        pixels = augment.recolour(augment.warp(self.corpus.pixels(source), view.linear, shift, width, height), rng)
+        pixels = augment.recolour(augment.warp(source.image.pixels(), view.linear, shift, width, height), rng)
         if rng.random() < self.recipe.degraded_share:
             length = np.median(boxes[taught, 2]) if taught.any() else np.inf
             pixels = degrade(pixels, rng, length / MIN_DEGRADED_LENGTH / max(view.spot.zoom, 1))
@@ -142,6 +144,9 @@ class MosaicSampler(torch.utils.data.Dataset[Batch]):
 
         mask = _part(ignored, crop, IGNORE_STRIDE)
         mask |= source.unlabelled
+        if source.region is not None:
+            centres = (np.moveaxis(np.indices(mask.shape[:2])[::-1], 0, -1) + 0.5) * IGNORE_STRIDE
+            mask[~shapely.contains_xy(source.region, (centres - shift) @ np.linalg.inv(view.linear).T)] = True
         for class_id in np.unique(source.class_ids[doubtful]):
             covered = np.zeros(mask.shape[:2], np.uint8)
             for corners in to_corners(boxes[doubtful & (source.class_ids == class_id)]) // IGNORE_STRIDE:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, get_origin, get_type_hints
 
-from skysift.core.records import typed
+import msgspec
+
 from skysift.errors import OptionError
 from skysift.models.config import NetworkConfig
 from skysift.training.recipe import DetectionDefaults, Recipe
@@ -24,14 +25,14 @@ class Preset:
     def but(self, **changes: Any) -> Preset:
         """With other values for fields of any of its three parts, or for `width` or `blocks`."""
         try:
-            width, blocks = typed(float, changes.pop("width", 1), "width"), changes.pop("blocks", None)
+            width, blocks = _typed(float, changes.pop("width", 1), "width"), changes.pop("blocks", None)
             parts = [_changed(part, changes) for part in (self.network, self.recipe, self.detection)]
             if changes:
                 known = sorted(f.name for part in parts for f in fields(part))
                 raise ValueError(f"there is no setting {next(iter(changes))!r}; there are blocks, {', '.join(known)}")
             if not WIDTH_RANGE[0] <= width <= WIDTH_RANGE[1]:
                 raise ValueError(f"width must be from {WIDTH_RANGE[0]:g} to {WIDTH_RANGE[1]}, not {width:g}")
-            network = parts[0] if blocks is None else _with_blocks(parts[0], typed(int, blocks, "blocks"))
+            network = parts[0] if blocks is None else _with_blocks(parts[0], _typed(int, blocks, "blocks"))
         except ValueError as error:
             raise OptionError(str(error)) from None
         return Preset(network.scaled(width), *parts[1:])
@@ -39,8 +40,17 @@ class Preset:
 
 def _changed(part: Any, changes: dict[str, Any]) -> Any:
     """Takes the changes that are meant for `part` out of `changes`."""
-    names = [f.name for f in fields(part)]
-    return typed(type(part), {name: changes.pop(name, getattr(part, name)) for name in names})
+    kinds = get_type_hints(type(part), include_extras=True)
+    return replace(part, **{name: _typed(kinds[name], changes.pop(name), name) for name in kinds if name in changes})
+
+
+def _typed(kind: Any, value: Any, name: str) -> Any:
+    """A single value stands for a list of one."""
+    is_lone = get_origin(kind) is tuple and not isinstance(value, tuple | list)
+    try:
+        return msgspec.convert([value] if is_lone else value, kind)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{name} cannot be {value!r}: {error}") from None
 
 
 def _with_blocks(network: NetworkConfig, count: int) -> NetworkConfig:
@@ -65,6 +75,7 @@ _YOLOV3 = Preset().but(
     anchors=((10, 13), (16, 30), (33, 23), (30, 61), (62, 45), (59, 119), (116, 90), (156, 198), (373, 326)),
     oriented=False,
     side=608,
+    batch_size=4,
     box_loss="squared",
     tile=608,
     nms=0.45,

@@ -5,47 +5,52 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from skysift.core.records import Amount, Count
+
 from skysift.core.manifest import SIZE_MULTIPLE
 from skysift.core.window import MAX_TILE, MIN_TILE
 
 
 @dataclass(frozen=True)
 class Recipe:
-    side: int = 512
+    side: Count = 512
     """Of each training mosaic, in pixels."""
-    batch_size: int = 4
-    scales: tuple[float, float] = (0.65, 1.4)
+    batch_size: Count = 0
+    """Mosaics a step. 0 sizes the batch to the device."""
+    scales: tuple[Amount, Amount] = (0.65, 1.4)
     """The range of zooms."""
-    resolutions: tuple[float, float] | None = None
+    resolutions: tuple[Amount, Amount] | None = None
     """In metres a pixel. Scenes whose resolution is known are zoomed across this range instead."""
-    lengths: tuple[tuple[str, float, float, float], ...] = ()
+    lengths: tuple[tuple[str, Amount, Amount, Amount], ...] = ()
     """Classes whose objects are zoomed to a length instead: the name, then the least, usual and most pixels."""
-    degraded_share: float = 0.0
+    degraded_share: Amount = 0.0
     """The share of crops that are made blurred, dim, hazy, noisy or compressed."""
-    label_slack: float = 1.0
+    label_slack: Amount = 1.0
     """How many times too long the sides of an upright label may be: 1 for tight labels."""
     axial_classes: tuple[str, ...] = ()
     """Nearly square classes, such as planes, whose labels' first side is the object's own axis."""
-    min_crop: int = 128
+    min_crop: Count = 128
     """The least side of a crop in a mosaic, in pixels."""
-    emphasis: tuple[tuple[str, float], ...] = ()
+    emphasis: tuple[tuple[str, Amount], ...] = ()
     """Classes to draw more often, and by what factor."""
-    level_share: float = 0.0
+    level_share: Amount = 0.0
     """The share of views that keep their top up. Oblique pictures have one; those from straight above do not."""
     box_loss: Literal["diou", "giou", "iou", "squared"] = "diou"
     optimizer: Literal["muon", "sgd"] = "muon"
-    learning_rate: float = 4e-3
-    weight_decay: float = 0.05
+    learning_rate: Amount = 4e-3
+    weight_decay: Amount = 0.05
 
     def __post_init__(self) -> None:
         if not 4 * SIZE_MULTIPLE <= self.side <= MAX_TILE or self.side % SIZE_MULTIPLE:
             raise ValueError(f"side must be a multiple of {SIZE_MULTIPLE} from {4 * SIZE_MULTIPLE} to {MAX_TILE}")
-        if self.batch_size < 1 or self.learning_rate <= 0 or not all(factor > 0 for _, factor in self.emphasis):
-            raise ValueError("batch_size, learning_rate and emphasis must be above 0")
+        if self.learning_rate <= 0 or not all(factor > 0 for _, factor in self.emphasis):
+            raise ValueError("learning_rate and emphasis must be above 0")
         if not all(0 < low <= usual <= high and low < high for _, low, usual, high in self.lengths):
             raise ValueError("lengths must each be a class, then a low, a usual and a high value, above 0")
         if self.label_slack < 1 or not SIZE_MULTIPLE <= self.min_crop <= self.side or self.min_crop % 8:
-            raise ValueError(f"label_slack must be 1 or more, and min_crop a multiple of 8 from {SIZE_MULTIPLE} to side")
+            raise ValueError(
+                f"label_slack must be 1 or more, and min_crop a multiple of 8 from {SIZE_MULTIPLE} to side"
+            )
         if not all(0 < low <= high for low, high in filter(None, (self.scales, self.resolutions))):
             raise ValueError("scales and resolutions must each be a low and a high value, above 0")
 
@@ -54,12 +59,13 @@ class Recipe:
 class DetectionDefaults:
     """The fields of the manifest that a preset chooses."""
 
-    tile: int = 1024
-    overlap: int = 192
-    score: float = 0.25
-    nms: float = 0.3
+    tile: Count = 1024
+    overlap: Count = 192
+    score: Amount | None = None
+    """None has it measured for each class."""
+    nms: Amount = 0.3
     nms_metric: Literal["diou", "iou"] = "diou"
 
     def __post_init__(self) -> None:
-        if not MIN_TILE <= self.tile <= MAX_TILE or self.score > 1 or not 0 < self.nms <= 1:
+        if not MIN_TILE <= self.tile <= MAX_TILE or (self.score or 0) > 1 or not 0 < self.nms <= 1:
             raise ValueError(f"tile must be from {MIN_TILE} to {MAX_TILE}, and score and nms from 0 to 1")

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 
 from skysift.core.boxes import Floats, Integers, half_axes
 from skysift.datasets.dataset import Dataset, LabelledImage, class_key
 from skysift.training.recipe import Recipe
+from skysift.training.store import PixelStore, StoredImage
 
 UPRIGHT_RADIANS = 0.002
 
@@ -36,7 +38,11 @@ class Sampling:
 class Source:
     """An image with N objects, ready to sample from."""
 
-    scene: LabelledImage
+    image: StoredImage
+    """All coordinates here are in its pixels."""
+    region: shapely.Geometry | None
+    """The part that is labelled, if not all is."""
+    hard_negatives: Floats
     boxes: Floats
     """(N, 5), with `w` the long side, or the object's own axis where `is_axial`."""
     class_ids: Integers
@@ -70,9 +76,14 @@ def upright_and_round_classes(datasets: Sequence[Dataset]) -> tuple[set[str], se
 
 
 def sources_of(
-    datasets: Sequence[Dataset], samplings: Sequence[Sampling], classes: Sequence[str], recipe: Recipe, infers: bool
+    datasets: Sequence[Dataset],
+    samplings: Sequence[Sampling],
+    classes: Sequence[str],
+    store: PixelStore,
+    recipe: Recipe,
+    infers: bool,
 ) -> list[list[Source]]:
-    """Each set's images.
+    """Each set's images, decoded into `store`.
 
     `infers` says whether the loss can learn an oriented box from the upright one around it. If not, upright labels
     are taught as they are, and so fit only after quarter turns.
@@ -82,19 +93,23 @@ def sources_of(
     is_upright, is_round = np.isin(list(ids), list(upright)), np.isin(list(ids), list(round_))
     is_axial = np.isin(list(ids), [*map(class_key, recipe.axial_classes)])
 
-    def source(scene: LabelledImage, unlabelled: NDArray[np.bool_], slack: float) -> Source:
+    def source(scene: LabelledImage, image: StoredImage, unlabelled: NDArray[np.bool_], sampling: Sampling) -> Source:
+        region = scene.region and shapely.transform(scene.region, lambda points: points * image.scale)
+        scene = replace(scene, corners=scene.corners * image.scale)
         scene = scene.take(scene.boxes[:, 2:4].min(1) > 1e-3)
         class_ids = np.array([ids[class_key(name)] for name in scene.names.tolist()], np.int64)
         encloses = (np.abs(scene.boxes[:, 4]) < UPRIGHT_RADIANS) & ~is_round[class_ids] & infers
         axial = is_axial[class_ids] & ~encloses
         return Source(
-            scene=scene,
+            image=image,
+            region=region,
+            hard_negatives=sampling.hard_negatives.get(scene.image, np.empty((0, 3))) * (*image.scale, 1),
             boxes=_with_main_axis_first(scene, axial),
             class_ids=class_ids,
             difficult=scene.difficult,
             is_round=is_round[class_ids],
             is_axial=axial,
-            slack=np.where(encloses, slack, 0.0),
+            slack=np.where(encloses, sampling.label_slack or recipe.label_slack, 0.0),
             any_angle=infers or not (is_upright & ~is_round)[class_ids].any(),
             unlabelled=unlabelled,
         )
@@ -105,7 +120,8 @@ def sources_of(
         unlabelled = ~np.isin(list(ids), [*map(class_key, dataset.classes or classes)])
         if sampling.unlabelled is not None:
             unlabelled = np.isin(list(ids), [*map(class_key, sampling.unlabelled)])
-        sets.append([source(scene, unlabelled, sampling.label_slack or recipe.label_slack) for scene in dataset.scenes])
+        pairs = zip(dataset.scenes, store.add(dataset.scenes), strict=True)
+        sets.append([source(scene, image, unlabelled, sampling) for scene, image in pairs])
     return sets
 
 

@@ -6,10 +6,10 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+import msgspec
 from torch import Tensor
 
 from skysift.core.manifest import Manifest
-from skysift.core.records import typed
 from skysift.errors import ModelError
 from skysift.models import checkpoint
 from skysift.models.network import Network
@@ -31,6 +31,12 @@ class Progress:
     best_map50: float | None = None
     history: list[dict[str, float]] = field(default_factory=list)
     """A row for each checkpoint: `step`, `seconds`, the loss's terms, and `map50` where it was measured."""
+    holds_out: bool = False
+    """Whether a slice of the data is kept back to measure on."""
+    measures_scores: bool = False
+    """Whether validation sets the default scores."""
+    kept_classes: int = 0
+    """How many of the last classes come from the parent model, and have no labels."""
 
     def fraction(self, steps_done: int) -> float:
         """Of whichever limit is nearer."""
@@ -51,7 +57,6 @@ def load_state(run: Path) -> tuple[Network, Manifest, Progress, dict[str, Tensor
     tensors, metadata = checkpoint.read_tensors(path)
     network, manifest = checkpoint.build(metadata, path)
     try:
-        fields = json.loads(metadata["progress"])
-        return network, manifest, Progress(**fields | {"recipe": typed(Recipe, fields["recipe"])}), tensors
-    except (KeyError, TypeError, ValueError) as error:
+        return network, manifest, msgspec.convert(json.loads(metadata["progress"]), Progress), tensors
+    except (KeyError, ValueError, msgspec.ValidationError) as error:
         raise ModelError(f"{path} is not a training checkpoint") from error

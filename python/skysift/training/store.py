@@ -11,55 +11,53 @@ import os
 import shutil
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from skysift.core.boxes import Image
 from skysift.core.files import atomic_path
 from skysift.datasets.dataset import LabelledImage
-from skysift.imagery.images import open_raster
 
 STRIP_PIXELS = 16 << 20
 MAX_READERS = 8
 
 
+class StoredImage(NamedTuple):
+    """An image as the network sees it at a zoom of 1: 8-bit RGB, in pixels that are square on the ground."""
+
+    file: Path
+    size: tuple[int, int]
+    """Width and height."""
+    scale: tuple[float, float]
+    """These pixels for each of the image's own, across and down."""
+    gsd: float | None
+
+    def pixels(self) -> Image:
+        return np.asarray(np.memmap(self.file, np.uint8, "r", shape=(*self.size[::-1], 3)))
+
+
 class PixelStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._files: dict[Path, tuple[Path, tuple[int, int, int]]] = {}
 
-    def fill(self, scenes: Iterable[LabelledImage]) -> None:
+    def add(self, images: Iterable[LabelledImage]) -> list[StoredImage]:
         """Also finds any damaged image before training starts. What a killed run left is used again."""
-        paths = list(dict.fromkeys(scene.image for scene in scenes))
         with ThreadPoolExecutor(min(MAX_READERS, os.cpu_count() or 1)) as readers:
-            self._files.update(zip(paths, readers.map(self._decode, paths), strict=True))
-
-    def __getitem__(self, scene: LabelledImage) -> Image:
-        file, shape = self._files[scene.image]
-        return np.asarray(np.memmap(file, np.uint8, "r", shape=shape))
-
-    def size(self, scene: LabelledImage) -> tuple[int, int]:
-        """Width and height."""
-        height, width, _ = self._files[scene.image][1]
-        return width, height
+            return list(readers.map(self._decode, images))
 
     def remove(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
-        with suppress(OSError):
-            self._folder.parent.rmdir()  # only if nothing else was written there
 
-    def _decode(self, image: Path) -> tuple[Path, tuple[int, int, int]]:
-        with closing(open_raster(image)) as raster:
-            width, height, status = raster.origin.width, raster.origin.height, image.stat()
-            file = (
-                self._folder
-                / hashlib.sha256(repr((image.resolve(), status.st_size, status.st_mtime_ns)).encode()).hexdigest()
-            )
+    def _decode(self, labelled: LabelledImage) -> StoredImage:
+        with labelled.open() as scene:
+            view, status = scene.view(), labelled.image.stat()
+            identity = labelled.image.resolve(), status.st_size, status.st_mtime_ns, labelled.bands, view.scale
+            file = self._folder / hashlib.sha256(repr(identity).encode()).hexdigest()
             if not file.exists():
-                step = max(STRIP_PIXELS // width, 1)
+                step = max(STRIP_PIXELS // view.width, 1)
                 with atomic_path(file) as scratch, scratch.open("wb") as output:
-                    for top in range(0, height, step):
-                        output.write(np.ascontiguousarray(raster.rows(top, min(top + step, height))).data)
-        return file, (height, width, 3)
+                    for top in range(0, view.height, step):
+                        output.write(np.ascontiguousarray(view.rows(top, min(top + step, view.height))).data)
+            return StoredImage(file, (view.width, view.height), view.scale, view.gsd)
