@@ -20,7 +20,7 @@ from skysift.datasets import load_dataset
 from skysift.datasets.dataset import LabelledImage
 from skysift.evaluation.curves import Curve
 from skysift.evaluation.matching import FALSE
-from skysift.imagery.images import read_image
+from skysift.imagery.scene import read_image
 
 MATCH_IOU, MIN_SCORE = 0.3, 0.02
 SETS = {

@@ -6,6 +6,7 @@ docs/models.md describes the data and the result.
 from __future__ import annotations
 
 import argparse
+import pickle
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -13,8 +14,10 @@ from typing import NamedTuple
 import torch
 from aerial_data import CLASSES, Part, held_back, load_parts
 from car_parks import draw_car_parks
+from model_labels import with_model_labels
 
-from skysift.datasets import Dataset
+from skysift import Detector
+from skysift.core.files import write_atomically
 from skysift.export.checked import Exporter
 from skysift.models.checkpoint import load_weights, save_weights
 from skysift.models.config import NetworkConfig
@@ -46,6 +49,7 @@ RECIPE = Recipe(
     degraded_share=0.35,
     axial_classes=("plane",),
     min_crop=96,
+    batch_size=4,
     emphasis=(
         ("bridge", 0.8),
         ("ground-track-field", 0.6),
@@ -57,6 +61,7 @@ RECIPE = Recipe(
 KEPT_OUT = ("cars-minsk", "ships-chips", "vedai")
 """Whole sets that the trial rounds never see, to show how the recipe does on imagery from elsewhere."""
 CAR_SETS = ("vhr10-fine", "dota-depots", "vedai", "cars-madison", "cars-minsk")
+TOWNS = ("unlabelled-nepal", "unlabelled-estonia")
 CAR_PARKS = 500
 
 
@@ -66,7 +71,7 @@ class Round(NamedTuple):
     is_trial: bool
 
 
-ROUNDS = (Round(4000, 4e-3, True),)
+ROUNDS = (Round(4000, 4e-3, True), Round(7000, 3.5e-3, True))
 
 
 def first_weights(folder: Path) -> Path:
@@ -81,19 +86,30 @@ def first_weights(folder: Path) -> Path:
 def with_car_parks(parts: list[Part], folder: Path, is_first: bool) -> list[Part]:
     """Cars are parked on the ground of towns once a model has found the cars that are there already."""
     cars = [part.dataset for part in parts if part.name in CAR_SETS]
-    towns = [part.dataset for part in parts if part.name in ("unlabelled-nepal", "unlabelled-estonia") and not is_first]
+    towns = [part.dataset for part in parts if part.name in TOWNS and not is_first]
     land = [part.dataset for part in parts if part.name == "empty-land"]
     drawn = draw_car_parks(cars, [*cars, *towns, *land], folder, CAR_PARKS)
     return [*parts, Part("car-parks", drawn, Sampling(weight=0.4, unlabelled=()))]
 
 
+def prepared(parts: list[Part], folder: Path, labeller: Path | None) -> list[Part]:
+    """A round's data, which is kept in its folder so that an interrupted round goes on with the same."""
+    if not (file := folder / "data.pickle").exists():
+        if labeller is not None:
+            with Detector(labeller / catalog.FLOAT_FILE, "cpu", precision="bf16") as detector:
+                parts = [with_model_labels(part, detector) for part in parts]
+        write_atomically(file, pickle.dumps(with_car_parks(parts, folder / "car-parks", labeller is None)))
+    return pickle.loads(file.read_bytes())
+
+
 def train(parts: list[Part], run: Path, threads: int | None, loaders: int) -> Path:
+    """Runs the rounds that `run` does not hold yet, and returns the last one's folder."""
     parent = first_weights(run / "start")
     for number, (steps, rate, is_trial) in enumerate(ROUNDS, 1):
         folder = run / f"round{number}"
         if not (folder / catalog.FLOAT_FILE).exists():
             used = [held_back(part, False) for part in parts if not (is_trial and part.name in KEPT_OUT)]
-            used = with_car_parks(used, folder / "car-parks", number == 1)
+            used = prepared(used, folder, parent if number > 1 else None)
             job = Job(
                 [part.dataset for part in used],
                 Preset(NETWORK, replace(RECIPE, learning_rate=rate)),
@@ -105,7 +121,8 @@ def train(parts: list[Part], run: Path, threads: int | None, loaders: int) -> Pa
                 samplings=[part.sampling for part in used],
                 loaders=loaders,
             )
-            Training(job, ProcessGroup(None)).run()
+            if (training := Training(job, ProcessGroup(None))).fraction < 1:
+                training.run()
             Exporter(folder, threads).write_float(folder / catalog.FLOAT_FILE)
         parent = folder
     return parent

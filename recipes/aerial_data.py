@@ -57,6 +57,8 @@ CORPUS = {
     "unlabelled-estonia": (_use(0.6, 0.9, ("vehicle",)), (1.0, 1.6)),
     "unlabelled-geneva": (_use(0.4, 0.3, ("vehicle",)), (1.2, 1.8)),
 }
+CAR_LENGTHS = {"unlabelled-nepal": 30, "unlabelled-japan": 18, "unlabelled-estonia": 23, "unlabelled-geneva": 19}
+"""In pixels, for the sets of one resolution."""
 
 
 def renamed(scene: LabelledImage) -> LabelledImage:

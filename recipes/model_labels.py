@@ -6,20 +6,22 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
-from aerial_data import Part
+from aerial_data import CAR_LENGTHS, Part
 
 from skysift import Detections, Detector, ops
 from skysift.core.boxes import to_corners
 from skysift.datasets.dataset import Label, LabelledImage
-from skysift.imagery.images import read_image
+from skysift.imagery.scene import read_image
 from skysift.training.augment import log_uniform
 
-SURE_SCORE, DOUBTFUL_SCORE = 0.5, 0.12
-"""A car is taught if its mean score over the views reaches the first, and is ignored if any reaches the second."""
+SURE_SCORE, DOUBTFUL_SCORE = 0.5, 0.13
+"""A car is taught if its mean score over the views reaches the first, and is ignored from the second up."""
 MAX_SURE_LENGTH = 60
 """In pixels of the first view. What is longer may as well be a roof as a bus."""
 SMALL_CAR_LENGTH = 14
 """In the image's pixels. Many cars this small are missed, so the ground around each find is ignored too."""
+POSSIBLE_SIDES = ((0.25, 0.6), (0.8, 3.0))
+"""The least and the most width and length of a vehicle, in car lengths."""
 MISTAKE_SCORE, MISSED_SHIP_SCORE = 0.2, 0.4
 SEARCH_ZOOMS = (0.35, 1.4)
 
@@ -32,7 +34,7 @@ def with_model_labels(part: Part, detector: Detector) -> Part:
     for scene in part.dataset.scenes:
         image = read_image(scene.image)
         if part.car_zooms:
-            scene = _with(scene, _cars(image, scene, part.car_zooms, detector))
+            scene = _with(scene, _cars(image, scene, part, detector))
         zoom = log_uniform(rng, *SEARCH_ZOOMS)
         wrong = _unmatched(_detect(detector, image, zoom, MISTAKE_SCORE), scene)
         wrong = wrong[~np.isin(wrong.names, unlabelled)]
@@ -60,15 +62,21 @@ def _unmatched(found: Detections, scene: LabelledImage) -> Detections:
     return found[(ops.iou(found.boxes, scene.boxes) * same_class).sum(1) < 0.05]
 
 
-def _cars(image: np.ndarray, scene: LabelledImage, zooms: tuple[float, ...], detector: Detector) -> list[Label]:
+def _cars(image: np.ndarray, scene: LabelledImage, part: Part, detector: Detector) -> list[Label]:
+    zooms = part.car_zooms
     views = [_detect(detector, image, zoom, DOUBTFUL_SCORE, number % 2 == 1) for number, zoom in enumerate(zooms)]
     views = [view[np.isin(view.names, ["vehicle"])] for view in views]
     cars = _unmatched(Detections.concatenate(views), scene)
     cars = cars[ops.nms(cars.boxes, cars.scores, cars.class_ids, 0.3)]
     cars = cars[ops.iou(cars.boxes, scene.boxes[scene.names == "ship"]).sum(1) < 0.1]
+    if length := CAR_LENGTHS.get(part.name):
+        sides = np.sort(cars.boxes[:, 2:4]) / length
+        cars = cars[((sides >= POSSIBLE_SIDES[0]) & (sides <= POSSIBLE_SIDES[1])).all(1)]
     scores = [((ops.iou(cars.boxes, view.boxes) > 0.4) * view.scores).max(1, initial=0) for view in views]
+    scores = np.mean(scores, 0)
+    cars, scores = cars[scores >= DOUBTFUL_SCORE], scores[scores >= DOUBTFUL_SCORE]
     lengths = cars.boxes[:, 2:4].max(1)
-    sure = (np.mean(scores, 0) >= SURE_SCORE) & (lengths * zooms[0] <= MAX_SURE_LENGTH)
+    sure = (scores >= SURE_SCORE) & (lengths * zooms[0] <= MAX_SURE_LENGTH)
     around = cars.boxes[~sure | (lengths < SMALL_CAR_LENGTH)]
     around[around[:, 2:4].max(1) < SMALL_CAR_LENGTH, 2:4] += 1.5 * SMALL_CAR_LENGTH
     taught = [Label(corners, "vehicle") for corners in cars[sure].corners]

@@ -4,10 +4,12 @@ import pytest
 import torch
 from onnx import numpy_helper
 
-from skysift import Detector, SkysiftError
+from skysift import Detector, SkysiftError, ops
 from skysift.evaluation import evaluate
-from skysift.export import checked
+from skysift.export import checked, int8
 from skysift.models.checkpoint import load_weights
+from skysift.models.heads import AnchorHead
+from skysift.training.presets import PRESETS
 from skysift.zoo import catalog, onnx_model
 
 
@@ -46,7 +48,7 @@ def test_int8_keeps_the_accuracy(trained, exporter, tmp_path):
 
 
 def test_int8_that_loses_accuracy_is_refused(trained, exporter, tmp_path, monkeypatch):
-    monkeypatch.setattr(checked, "calibration_crops", lambda scenes: [np.full((64, 64, 3), 3, np.uint8)] * 2)
+    monkeypatch.setattr(checked, "calibration_crops", lambda scenes, manifest: [np.full((64, 64, 3), 3, np.uint8)] * 2)
     with pytest.raises(checked.Int8Rejected, match="a loss of more than 1"):
         exporter.write_int8(tmp_path / "a.onnx", trained[0].datasets)
     assert not list(tmp_path.iterdir())
@@ -59,13 +61,32 @@ def test_shipped_int8_filters_keep_to_seven_bits():
     assert len(filters) > 40 and max(np.abs(tensor.astype(int)).max() for tensor in filters) <= 64
 
 
-@pytest.mark.parametrize(
-    ("where", "change", "passes"),
-    [(np.s_[3, 3, 3:5], 1, True), (np.s_[0, :, 2], 0.1, False), (np.s_[3, 3, 3], np.nan, False)],
-    ids=["one cell's direction", "one channel along an edge", "one NaN"],
-)
-def test_the_float_check_allows_only_stray_values(where, change, passes):
+@pytest.mark.parametrize("change", [0.1, np.nan])
+def test_the_float_check_allows_no_stray_value(change):
     exact = np.random.default_rng(0).normal(size=(44, 52, 17))
     ours = exact.copy()
-    ours[where] += change
-    assert (checked.output_error(ours, exact) <= checked.MAX_OUTPUT_ERROR) == passes
+    ours[3, 3, 3] += change
+    assert checked.output_error(ours, exact) > checked.MAX_OUTPUT_ERROR
+
+
+def test_rounding_does_not_turn_a_cell_that_has_no_direction():
+    head = AnchorHead(8, 4, PRESETS["yolov3-uav"].network, 1)
+    raw = torch.zeros(1000, len(head.anchor_sides), head.fields + 1)
+    rounded = raw + 0.01 * torch.randn(raw.shape, generator=torch.Generator().manual_seed(0))
+    assert (head.coded(raw) - head.coded(rounded))[..., 3:7].abs().max() < 0.03
+
+
+def test_an_ultralytics_export_is_quantised_and_checked(shared, command, tmp_path, monkeypatch):
+    monkeypatch.setattr(int8, "CROPS", 16)
+    monkeypatch.setattr(checked, "CHECKED_SCENES", 6)
+    model, data = shared / "peers/yolo26n-obb-vhr10-1024.onnx", shared / "data/vhr10"
+    status, _, lines = command(
+        "export", model, "--int8", data, "--val", data, "--max-loss", 10, "-o", tmp_path / "a.onnx"
+    )
+    assert status == 0 and "in INT8" in lines[-1]
+    image = min((data / "val/images").iterdir())
+    with Detector(tmp_path / "a.onnx", "cpu") as ours, Detector(model, "cpu") as exact:
+        assert ours.description.startswith("cpu back end, int8") and ours.class_names == exact.class_names
+        found, expected = ours.detect(image, 0.1), exact.detect(image, 0.5)
+    assert len(expected) and (ops.iou(expected.boxes, found.boxes).max(1) > 0.6).all()
+    assert command("export", model, "-o", tmp_path / "b.onnx")[0] == 2

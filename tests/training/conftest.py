@@ -4,8 +4,8 @@ from skysift.datasets import load_dataset
 from skysift.models.config import NetworkConfig
 from skysift.training.loop import Job, Training
 from skysift.training.presets import Preset
-from skysift.training.recipe import Recipe
 from skysift.training.processes import ProcessGroup
+from skysift.training.recipe import Recipe
 
 
 @pytest.fixture(scope="session")

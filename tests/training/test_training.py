@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from skysift import Detector, SkysiftError
-from skysift.datasets import load_dataset
+from skysift.datasets import load_dataset, quads
 from skysift.evaluation import evaluate
 from skysift.models.checkpoint import load_weights
 from skysift.models.reference import ReferenceBackend
 from skysift.training.loop import Job, Training
-from skysift.training.start import new_model
 from skysift.training.processes import ProcessGroup
+from skysift.training.start import new_model
 from skysift.zoo import catalog
 
 
@@ -96,7 +96,7 @@ def test_two_processes_under_torchrun_learn_one_network_from_different_batches(t
     (tmp_path / "rank.py").write_text(f"""
 import json
 from pathlib import Path
-from skysift.datasets import load_dataset
+from skysift.datasets import load_dataset, quads
 from skysift.training.loop import Job, Training
 from skysift.training.presets import DetectionDefaults, NetworkConfig, Preset, Recipe
 from skysift.training.processes import ProcessGroup
@@ -116,3 +116,50 @@ group.close()
     leader, other = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
     assert leader[0] != other[0] and leader[1:] == other[1:]
     assert load_weights(tmp_path / "run")[1].classes == ("bar", "slab")
+
+
+def test_a_second_run_on_a_folder_in_use_is_refused_and_harms_nothing(job):
+    def intrude(training):
+        if training.learner.steps == 1:
+            with pytest.raises(SkysiftError, match="another training is using"):
+                second.run()
+
+    second = Training(job, ProcessGroup(None))
+    assert finish(job, intrude).learner.steps == 8
+    assert sorted(path.name for path in job.run.iterdir()) == ["state.safetensors", "weights.safetensors"]
+
+
+def test_default_scores_and_sizes_are_measured(trained):
+    job, _ = trained
+    network, manifest = load_weights(job.run)
+    assert evaluate(Detector(backend=ReferenceBackend(network, manifest)), job.validation).mean_f1 > 0.9
+    for profile, length in zip(manifest.profiles, (50, 44), strict=True):
+        assert profile.score is not None and profile.length_px == pytest.approx((0.9 * length, 1.1 * length), abs=1.5)
+
+
+def test_a_score_that_was_set_is_kept(job, toy_set):
+    finish(replace(job, preset=job.preset.but(score=0.4), validation=load_dataset(toy_set(seed=1, count=1))))
+    manifest = load_weights(job.run)[1]
+    assert manifest.score == 0.4 and [profile.score for profile in manifest.profiles] == [None, None]
+
+
+def test_upright_labels_teach_oriented_boxes(tiny, toy_set, tmp_path):
+    dataset = load_dataset(toy_set(count=12, labelled=["bar"]))
+    upright = [replace(scene, corners=quads.upright(quads.extents(scene.corners))) for scene in dataset.scenes]
+    finish(Job([replace(dataset, scenes=upright)], tiny, tmp_path, steps=400))
+    detector = Detector(backend=ReferenceBackend(*load_weights(tmp_path)))
+    assert evaluate(detector, load_dataset(toy_set(seed=1, labelled=["bar"]))).map50 > 0.85
+
+
+def test_kept_classes_are_still_found_after_fine_tuning_and_resuming(trained, toy_set, tmp_path):
+    parent, _ = trained
+    root = toy_set(seed=2, labelled=["bar"])
+    for labels in (root / "labelTxt").iterdir():
+        labels.write_text(labels.read_text().replace("bar", "rod"))
+    job = Job([load_dataset(root)], parent.preset, tmp_path, parent=parent.run, steps=40, keep_classes=True)
+    finish(job)
+    finish(replace(job, steps=80, parent=None, resume=True))
+    network, manifest = load_weights(tmp_path)
+    assert manifest.classes == ("rod", "bar", "slab")
+    assert manifest.profiles[2] == load_weights(parent.run)[1].profiles[1]
+    assert evaluate(Detector(backend=ReferenceBackend(network, manifest)), parent.validation).ap50["slab"] > 0.85

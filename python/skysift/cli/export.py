@@ -15,11 +15,14 @@ from skysift.zoo import catalog
 
 
 def export(
-    run: Annotated[str, Argument(help="A run folder, a checkpoint or a shipped model's name.")],
+    run: Annotated[
+        str, Argument(help="A run folder, a checkpoint, a shipped model's name, or an ONNX file to quantise.")
+    ],
     output: Annotated[Path, Option("--output", "-o", metavar="model.onnx")],
     int8: Annotated[Path | None, Option(metavar="DATA", help="Quantise, calibrating on this training set.")] = None,
     val: Annotated[Path | None, Option(metavar="DATA", help="Measure INT8's loss here, not on the --int8 set.")] = None,
     max_loss: Annotated[float, Option(metavar="POINTS", min=0, help="The mAP50 that INT8 may lose, of 100.")] = 1.0,
+    bands: options.Bands = None,
     threads: options.Threads = None,
 ) -> None:
     """Write a model as ONNX, after checking it against PyTorch."""
@@ -29,9 +32,11 @@ def export(
         raise OptionError(f"the output's name must end in .onnx, and {output} does not")
     if val is not None and int8 is None:
         raise OptionError("--val is for checking an INT8 model: give --int8 too")
-    model = catalog.locate(run)
-    calibration = None if int8 is None else load_dataset(int8, "train")
-    check = None if val is None else load_dataset(val, "val")
+    model, band_numbers = catalog.locate(run), options.band_numbers(bands)
+    if model.suffix.lower() == ".onnx" and (int8 is None or output.resolve() == model.resolve()):
+        raise OptionError(f"{model} is ONNX already: to quantise it, give --int8 DATA and another name for the output")
+    calibration = None if int8 is None else load_dataset(int8, "train").with_bands(band_numbers)
+    check = None if val is None else load_dataset(val, "val").with_bands(band_numbers)
     if calibration is not None and check is not None:
         require_disjoint([calibration], check)
     with needing_extra("train"):

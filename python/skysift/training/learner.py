@@ -14,8 +14,8 @@ from skysift.training.anchor_loss import anchor_loss
 from skysift.training.loss import detection_loss, distillation_loss
 from skysift.training.mosaic import Batch
 from skysift.training.optimizer import make_optimizers
-from skysift.training.recipe import Recipe
 from skysift.training.processes import ProcessGroup
+from skysift.training.recipe import Recipe
 
 WARM_UP_STEPS = 60
 DECAY_FROM = 0.3

@@ -146,7 +146,8 @@ class MosaicSampler(torch.utils.data.Dataset[Batch]):
         mask |= source.unlabelled
         if source.region is not None:
             centres = (np.moveaxis(np.indices(mask.shape[:2])[::-1], 0, -1) + 0.5) * IGNORE_STRIDE
-            mask[~shapely.contains_xy(source.region, (centres - shift) @ np.linalg.inv(view.linear).T)] = True
+            x, y = np.moveaxis((centres - shift) @ np.linalg.inv(view.linear).T, -1, 0)
+            mask[~shapely.contains_xy(source.region, x, y)] = True
         for class_id in np.unique(source.class_ids[doubtful]):
             covered = np.zeros(mask.shape[:2], np.uint8)
             for corners in to_corners(boxes[doubtful & (source.class_ids == class_id)]) // IGNORE_STRIDE:

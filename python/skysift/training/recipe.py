@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from skysift.core.records import Amount, Count
-
 from skysift.core.manifest import SIZE_MULTIPLE
+from skysift.core.records import Amount, Count
 from skysift.core.window import MAX_TILE, MIN_TILE
 
 

@@ -60,10 +60,14 @@ def replace_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
 
 
 def pack_filters(model: ModelProto) -> None:
-    """Store float32 filters as float16 behind a Cast, which halves the file. Runtimes fold the Cast as they load."""
+    """Store float32 filters as float16 behind a Cast, which halves the file. Runtimes fold the Cast as they load.
+
+    The first filters stay exact. They take small differences of large pixel values, so rounding them would cause
+    most of the error.
+    """
     casts = []
     for tensor in model.graph.initializer:
-        if tensor.data_type == TensorProto.FLOAT and len(tensor.dims) == 4:
+        if tensor.data_type == TensorProto.FLOAT and len(tensor.dims) == 4 and tensor.dims[1] != 3:
             casts.append(helper.make_node("Cast", [tensor.name + _STORED], [tensor.name], to=TensorProto.FLOAT))
             retype(tensor, np.float16, tensor.name + _STORED)
     replace_nodes(model.graph, [*casts, *model.graph.node])
