@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
+
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 from filelock import FileLock, Timeout
 
+from skysift.core.cores import usable_cores
 from skysift.core.files import failing_to_write
 from skysift.core.manifest import Manifest
 from skysift.datasets import Dataset, require_disjoint
@@ -145,7 +146,7 @@ class Training:
         numbers = itertools.count(self.learner.steps * group.size + group.rank, group.size)
         on_gpu, loaders = group.device.type == "cuda", self._job.loaders
         if loaders is None:
-            loaders = min(MAX_LOADERS, (os.cpu_count() or 1) // group.size) if on_gpu else 0
+            loaders = min(MAX_LOADERS, usable_cores() // group.size) if on_gpu else 0
         return torch.utils.data.DataLoader(sampler, None, sampler=numbers, num_workers=loaders, pin_memory=on_gpu)
 
     def _checkpoint(self, validate: bool) -> None:

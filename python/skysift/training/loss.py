@@ -10,11 +10,12 @@ from skysift.core.manifest import BOX_CHANNELS
 from skysift.models.coding import decode, encode
 from skysift.training.assign import assign
 from skysift.training.mosaic import IGNORE_STRIDE, Batch
-from skysift.training.overlap import as_labelled, overlap_loss
+from skysift.training.overlap import as_labelled, extents_along, overlap_loss
 
 BOX_WEIGHT = 2.0
 CODE_WEIGHT = 0.25
 """IoU says little about a near-square box's angle, and nothing while boxes are apart; the code term does."""
+USUAL_ROUNDNESS = 1.2
 DISTILLATION_WEIGHT = 10.0
 AXIS_WEIGHT, AXIS_MARGIN = 0.3, 0.03
 """An axial object's box is only a little longer than wide, so a term of its own teaches which way. The margin is in
@@ -45,6 +46,23 @@ def distillation_loss(heads: list[Tensor], parents: list[Tensor], count: int) ->
     return DISTILLATION_WEIGHT * logits + (boxes * scores.amax(1)).sum() / scores.amax(1).sum().clamp(min=1)
 
 
+@torch.no_grad()
+def _nearest_fitting_codes(codes: Tensor, labels: Tensor, slack: Tensor, cells: Tensor) -> Tensor:
+    """An enclosing label has no code of its own. This is the predicted one, corrected by what the label states.
+
+    That is the size, and the aspect along the label's own axes.
+    A tight label is held to the extents of an object of the usual roundness: if any that is possible would do, most
+    labels would say nothing of the direction, and it would be learnt very slowly.
+    """
+    boxes = decode(codes, cells)
+    usual, nearest = extents_along(boxes, labels, USUAL_ROUNDNESS), as_labelled(boxes, labels, slack)[:, 2:4]
+    w_error, h_error = torch.log(labels[:, 2:4] / torch.where(slack[:, None] > 1, nearest, usual)).split(1, 1)
+    label_axis = torch.cat([torch.cos(2 * labels[:, 4:]), torch.sin(2 * labels[:, 4:])], 1)
+    size, long_axis = codes[:, 2:3] + (w_error + h_error) / 2, codes[:, 3:5] + (w_error - h_error) * label_axis
+    corrected = torch.cat([codes[:, :2], size, long_axis, codes[:, 5:]], 1)
+    return torch.cat([corrected[:, :5], encode(decode(corrected, cells), cells)[:, 5:]], 1)
+
+
 def detection_loss(
     heads: list[Tensor], batch: Batch, strides: tuple[int, ...], box_loss: str = "diou"
 ) -> dict[str, Tensor]:
@@ -55,12 +73,9 @@ def detection_loss(
     total = positive.quality.sum().clamp(min=len(batch.images))
 
     codes, logits = outputs[positive.rows, :BOX_CHANNELS], outputs[:, BOX_CHANNELS:]
-    boxes = decode(codes, positive.cells)
-    labelled = as_labelled(boxes, wanted, slack)
-    # An enclosing label has no code. The nearest stand-in is the predicted box, moved and scaled to fit the label.
-    scale = (wanted[:, 2:4].prod(1, True) / labelled[:, 2:4].prod(1, True)).sqrt()
-    fitted = torch.cat([wanted[:, :2], boxes[:, 2:4] * scale, boxes[:, 4:]], 1).detach()
-    wanted_codes = encode(torch.where(slack[:, None] > 0, fitted, wanted), positive.cells)
+    labelled = as_labelled(decode(codes, positive.cells), wanted, slack)
+    nearest_codes = _nearest_fitting_codes(codes, wanted, slack, positive.cells)
+    wanted_codes = torch.where(slack[:, None] > 0, nearest_codes, encode(wanted, positive.cells))
     box = (codes - wanted_codes).square().mean(1) if box_loss == "squared" else overlap_loss(labelled, wanted, box_loss)
     code = F.smooth_l1_loss(codes, wanted_codes, reduction="none", beta=0.2)[:, 2:].sum(1)
     along_axis = (codes[:, 3:5] * F.normalize(wanted_codes[:, 3:5])).sum(1)

@@ -47,6 +47,14 @@ def iou(a: Tensor, b: Tensor) -> Tensor:
     return shared / (a[..., 2] * a[..., 3] + b[..., 2] * b[..., 3] - shared)
 
 
+def extents_along(boxes: Tensor, labels: Tensor, roundness: float) -> Tensor:
+    """(..., 2): how far an object that fits each box extends along its label's axes. See `ROUNDEST`."""
+    turn = boxes[..., 4] - labels[..., 4]
+    cos, sin = turn.cos().abs(), turn.sin().abs()
+    w_reach, h_reach = boxes[..., 2:3] * torch.stack([cos, sin], -1), boxes[..., 3:4] * torch.stack([sin, cos], -1)
+    return (w_reach**roundness + h_reach**roundness) ** (1 / roundness)
+
+
 def as_labelled(boxes: Tensor, labels: Tensor, slack: Tensor) -> Tensor:
     """(..., 5) boxes in the form of their labels, so that only what a label states is compared.
 
@@ -54,11 +62,8 @@ def as_labelled(boxes: Tensor, labels: Tensor, slack: Tensor) -> Tensor:
     box could have a range of extents along the label's axes, and the one nearest the label is taken. Views are turned
     at random, so the only box that suits all labels is the object's own: upright labels teach orientation.
     """
-    turn = boxes[..., 4] - labels[..., 4]
-    cos, sin = turn.cos().abs(), turn.sin().abs()
-    w_reach, h_reach = boxes[..., 2:3] * torch.stack([cos, sin], -1), boxes[..., 3:4] * torch.stack([sin, cos], -1)
-    least = (w_reach**ROUNDEST + h_reach**ROUNDEST) ** (1 / ROUNDEST)
-    sides = torch.minimum(torch.maximum(labels[..., 2:4], least), (w_reach + h_reach) * slack.clamp(min=1)[..., None])
+    least, most = extents_along(boxes, labels, ROUNDEST), extents_along(boxes, labels, 1.0)
+    sides = torch.minimum(torch.maximum(labels[..., 2:4], least), most * slack.clamp(min=1)[..., None])
     enclosing = torch.cat([boxes[..., :2], sides, labels[..., 4:].expand_as(boxes[..., 4:])], -1)
     return torch.where(slack[..., None] > 0, enclosing, boxes)
 

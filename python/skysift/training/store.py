@@ -7,7 +7,7 @@ in memory as fits, shared between all the processes that sample.
 from __future__ import annotations
 
 import hashlib
-import os
+
 import shutil
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skysift.core.boxes import Image
+from skysift.core.cores import usable_cores
 from skysift.core.files import atomic_path
 from skysift.datasets.dataset import LabelledImage
 
@@ -44,7 +45,7 @@ class PixelStore:
 
     def add(self, images: Iterable[LabelledImage]) -> list[StoredImage]:
         """Also finds any damaged image before training starts. What a killed run left is used again."""
-        with ThreadPoolExecutor(min(MAX_READERS, os.cpu_count() or 1)) as readers:
+        with ThreadPoolExecutor(min(MAX_READERS, usable_cores())) as readers:
             return list(readers.map(self._decode, images))
 
     def remove(self) -> None:
