@@ -25,10 +25,10 @@ from skysift.models.network import Network
 from skysift.training.loop import Job, Training
 from skysift.training.presets import Preset
 from skysift.training.process import tune_process
+from skysift.training.processes import ProcessGroup
 from skysift.training.recipe import Recipe
 from skysift.training.sources import Sampling
 from skysift.training.state import STATE_FILE
-from skysift.training.processes import ProcessGroup
 from skysift.zoo import catalog
 
 NETWORK = NetworkConfig(depths=(0, 2, 3, 2), head_depths=(1, 1, 2))

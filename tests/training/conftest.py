@@ -7,6 +7,8 @@ from skysift.training.presets import Preset
 from skysift.training.processes import ProcessGroup
 from skysift.training.recipe import Recipe
 
+_RUNS = []
+
 
 @pytest.fixture(scope="session")
 def tiny():
@@ -17,8 +19,11 @@ def tiny():
 @pytest.fixture(scope="session")
 def trained(tiny, toy_set, tmp_path_factory):
     """A finished run of the tiny network on toy scenes."""
+    if _RUNS:  # pytest makes a fixture anew for each folder that imports it
+        return _RUNS[0]
     validation = load_dataset(toy_set(seed=1))
     job = Job([load_dataset(toy_set())], tiny, tmp_path_factory.mktemp("run"), validation, steps=300)
     training = Training(job, ProcessGroup(None))
     training.run()
+    _RUNS.append((job, training))
     return job, training

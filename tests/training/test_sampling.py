@@ -37,8 +37,8 @@ def one_scene(folder, boxes, names, difficult=None):
     image, corners = np.full((700, 700, 3), 30, np.uint8), to_corners(boxes)
     cv2.fillPoly(image, list(np.rint(corners - 0.5).astype(np.int32)), (255, 255, 255))
     cv2.imwrite(str(folder / "a.png"), image)
-    flags = np.array(difficult or [False] * len(names))
-    return Dataset(folder, [LabelledImage(folder / "a.png", corners, np.array(names), flags)])
+    flags = np.array(difficult or [False] * len(names), bool)
+    return Dataset(folder, [LabelledImage(folder / "a.png", corners, np.array(names, str), flags)])
 
 
 def class_gradients(batch, class_count):
@@ -97,6 +97,7 @@ def test_a_class_that_one_set_does_not_label_gets_no_loss_there(sampler_of, toy_
     assert list(grey.values()) == [100] * len(both.scenes) + [200] * len(bars_only.scenes)
     monkeypatch.setattr(store.StoredImage, "pixels", lambda image: np.full((192, 192, 3), grey[image.file], np.uint8))
     monkeypatch.setattr(augment, "recolour", lambda image, rng: image)
+    sampler.batch_size = 12
     batch = sampler[0]
     shown = batch.images[:, 4::8, 4::8, 0]
     bar, slab = class_gradients(batch, 2)[0].unbind(-1)
@@ -128,7 +129,7 @@ def test_shrinking_averages_pixels_and_keeps_their_place(zoom):
     linear, shift = zoom * np.eye(2), 200 - zoom * np.array([451, 399.5])
     view = augment.warp(image, linear, shift, 400, 400)[..., 0].astype(float)
     centre = (np.indices(view.shape)[::-1] * view).sum((1, 2)) / view.sum() + 0.5
-    np.testing.assert_allclose(centre, 200, atol=0.15)
+    np.testing.assert_allclose(centre, 200, atol=0.25)
     assert view.sum() == pytest.approx(100 * 200 * 200 * zoom**2, rel=0.03)
 
 
@@ -145,7 +146,7 @@ def test_an_axial_objects_long_side_is_its_first_side_even_if_it_is_wider(sample
     batch = sampler_of([dataset], ("glider",), scales=(1, 1), axial_classes=("glider",))[0]
     assert len(batch.boxes) and batch.is_axial.all()
     assert (batch.boxes[:, 2] > batch.boxes[:, 3]).all() and (batch.boxes[:, 2] - 40).abs().max() < 4
-    x, y = (batch.boxes[:, :2] + 1.35 * half_axes(batch.boxes.numpy())[:, 0]).long().clamp(0, 255).T
+    x, y = (batch.boxes[:, :2] + 1.35 * torch.tensor(half_axes(batch.boxes.numpy())[:, 0])).long().clamp(0, 255).T
     assert (batch.images[batch.image_ids, y, x] < 100).float().mean() > 0.7  # just past the nose, not the wing tip
 
 

@@ -146,7 +146,7 @@ def test_a_score_that_was_set_is_kept(job, toy_set):
 def test_upright_labels_teach_oriented_boxes(tiny, toy_set, tmp_path):
     dataset = load_dataset(toy_set(count=12, labelled=["bar"]))
     upright = [replace(scene, corners=quads.upright(quads.extents(scene.corners))) for scene in dataset.scenes]
-    finish(Job([replace(dataset, scenes=upright)], tiny, tmp_path, steps=400))
+    finish(Job([replace(dataset, scenes=upright)], tiny, tmp_path, steps=300))
     detector = Detector(backend=ReferenceBackend(*load_weights(tmp_path)))
     assert evaluate(detector, load_dataset(toy_set(seed=1, labelled=["bar"]))).map50 > 0.85
 

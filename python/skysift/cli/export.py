@@ -15,9 +15,7 @@ from skysift.zoo import catalog
 
 
 def export(
-    run: Annotated[
-        str, Argument(help="A run folder, a checkpoint, a shipped model's name, or an ONNX file to quantise.")
-    ],
+    run: Annotated[str, Argument(help="A run folder, a checkpoint, a shipped model or an ONNX file.")],
     output: Annotated[Path, Option("--output", "-o", metavar="model.onnx")],
     int8: Annotated[Path | None, Option(metavar="DATA", help="Quantise, calibrating on this training set.")] = None,
     val: Annotated[Path | None, Option(metavar="DATA", help="Measure INT8's loss here, not on the --int8 set.")] = None,

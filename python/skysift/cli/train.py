@@ -123,9 +123,7 @@ def _report_classes(evaluation: Evaluation, manifest: Manifest) -> None:
     for name, curve in evaluation.curves.items():
         score = scores.get(class_key(name)) or manifest.score
         figures = ", ".join(f"{figure} {value:.2f}" for figure, value in curve.at(score).items())
-        say(
-            f"{name}: AP50 {evaluation.ap50[name]:.2f} on {curve.objects} objects; at its score of {score:g}, {figures}"
-        )
+        say(f"{name}: AP50 {evaluation.ap50[name]:.2f} on {curve.objects} objects; at a score of {score:g}, {figures}")
 
 
 def _setting(text: str) -> tuple[str, object]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress

@@ -83,7 +83,7 @@ def detection_loss(
 
     targets, weights = torch.zeros_like(logits), taught_cells(batch.ignored, strides)
     targets[positive.rows, class_ids] = positive.quality
-    weights[positive.rows] = 1.0  # an object of one class is of no other, even where others go unlabelled
+    weights[positive.rows, class_ids] = 1.0
     return {
         "class": F.binary_cross_entropy_with_logits(logits, targets, weights, reduction="sum") / total,
         box_loss: BOX_WEIGHT * (box * positive.quality).sum() / total,

@@ -7,7 +7,6 @@ in memory as fits, shared between all the processes that sample.
 from __future__ import annotations
 
 import hashlib
-
 import shutil
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
