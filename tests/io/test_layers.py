@@ -17,7 +17,7 @@ from skysift.core.origin import Origin
 from skysift.errors import OptionError, OutputError
 from skysift.io.counts import write_counts
 from skysift.io.layers import Layer
-from skysift.io.results import write_layer, writing
+from skysift.io.results import encode_layer, writing
 
 BOXES = np.array([[60, 40, 50, 20, 0.3], [130, 80, 16, 44, -0.6]])
 MAP_FORMATS = ["geojson", "gpkg", "shp", "kml"]
@@ -122,12 +122,13 @@ def test_a_shapefile_keeps_no_part_of_an_earlier_one_and_takes_no_other_files(tm
 def test_a_layer_of_lines(tmp_path, kind):
     lines = np.array([shapely.LineString([(500_000, 5_800_000), (500_100, 5_800_050)])])
     layer = Layer(lines, {"class": np.array(["car"], object), "track": np.array([3])}, "EPSG:32633", "tracks")
-    write_layer(tmp_path / f"a.{kind}", layer)
-    table = geopandas.read_file(tmp_path / f"a.{kind}").to_crs(32633)
+    path = tmp_path / f"a.{kind}"
+    path.write_bytes(encode_layer(layer, kind, path))
+    table = geopandas.read_file(path).to_crs(32633)
     assert table["track"].tolist() == [3] and table.geometry[0].equals_exact(lines[0], 0.001)
     if kind != "kml":
-        write_layer(tmp_path / f"a.{kind}", replace(layer, crs=None))
-        table = geopandas.read_file(tmp_path / f"a.{kind}")
+        path.write_bytes(encode_layer(replace(layer, crs=None), kind, path))
+        table = geopandas.read_file(path)
         assert table.geometry[0].equals(lines[0]) and (table.crs is None or kind == "geojson")
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from skysift.core.detections import Detections
-from skysift.core.files import atomic_path, write_atomically
+from skysift.core.files import atomic_path
 from skysift.errors import OptionError, OutputError, SkysiftError
 from skysift.io import kml, labels, ogr
 from skysift.io.features import to_layer
@@ -67,14 +67,6 @@ def encoding(file: BinaryIO, name: str, source: Path | None = None, path: Path |
     with writer as add:
         yield add
     file.flush()
-
-
-def write_layer(path: PathLike, layer: Layer, format: str | None = None) -> None:
-    """Write any shapes and their columns as geojson, gpkg, shp or kml. Raises what `writing` does."""
-    path = Path(path)
-    name = format or format_of(path)
-    check_replaceable(path, name, None, layer.name)
-    write_atomically(path, encode_layer(layer, name, path))
 
 
 def encode_layer(layer: Layer, name: str, path: Path | None = None, classes: tuple[str, ...] = ()) -> bytes:

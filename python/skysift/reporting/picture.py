@@ -48,11 +48,11 @@ def to_picture(
     return cv2.imencode(extension, cv2.cvtColor(picture, cv2.COLOR_RGB2BGR, picture))[1].tobytes()
 
 
-def to_frame(found: Detections) -> Image:
-    """The image at its own size, with the counts by class over its top left corner."""
+def to_frame(found: Detections, legend: Mapping[str, Colour] | None = None) -> Image:
+    """The image at its own size, with a legend over its top left corner: by default, the counts by class."""
     colours = _colours(found)
     frame = _draw(Backdrop.of(found), found.class_ids, colours, 1)
-    draw_legend(frame, _counts(found, colours))
+    draw_legend(frame, _counts(found, colours) if legend is None else legend)
     return frame
 
 

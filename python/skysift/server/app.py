@@ -1,15 +1,14 @@
 """The service's routes."""
 
-# With no postponed annotations: FastAPI reads them as it adds each route.
+from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import FastAPI, Query, Request, Response
-from fastapi.exceptions import RequestValidationError
+from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
@@ -25,15 +24,16 @@ from skysift.pipeline.options import Options
 from skysift.server.access import Access, AccessMiddleware
 from skysift.server.batching import Batcher
 from skysift.server.limits import Intake, Limits
-from skysift.server.query import QueryOptions
+from skysift.server.query import openapi_parameters, read_options
 
 _ENCODING_THREADS = 2  # each may hold a decoded image, for the viewer
-_IMAGE_BODY = {
+_REQUEST = {
+    "parameters": openapi_parameters(),
     "requestBody": {
         "required": True,
         "description": "An image file, such as a JPEG, PNG or GeoTIFF.",
         "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
-    }
+    },
 }
 _ERRORS: dict[int | str, dict[str, Any]] = {
     400: {"description": "The body is not an image that can be read."},
@@ -73,11 +73,11 @@ def create_app(detector: Detector, defaults: Options, limits: Limits, access: Ac
     quiet: dict[str, Any] = {"docs_url": None, "redoc_url": None, "telemetry": {"auto_configure": False}}
     app = FastAPI(title="skysift", version=__version__, lifespan=lifespan, **quiet)
     app.add_middleware(AccessMiddleware, access=access)
-    for kind in (SkysiftError, RequestValidationError, ClientDisconnect):
+    for kind in (SkysiftError, ClientDisconnect):
         app.add_exception_handler(kind, _answer_error)
 
-    async def run(request: Request, query: QueryOptions, encode: Callable[[Detections], bytes]) -> bytes:
-        options = query.over(defaults)
+    async def run(request: Request, encode: Callable[[Detections], bytes]) -> bytes:
+        options = read_options(request.query_params, defaults)
         if detector.resolve(options).tile > largest_tile:
             raise OptionError(f"tile must be at most {largest_tile} px here, not {options.tile}")
         async with intake.body_of(request) as body:
@@ -85,14 +85,14 @@ def create_app(detector: Detector, defaults: Options, limits: Limits, access: Ac
             found = await _unless_client_leaves(request.state.batcher.submit(body, options), request)
             return await asyncio.wrap_future(request.state.encoders.submit(encode, found))
 
-    @app.post("/detect", response_class=GeoJsonResponse, responses=_ERRORS, openapi_extra=_IMAGE_BODY)
-    async def detect(request: Request, query: Annotated[QueryOptions, Query()]) -> Response:
+    @app.post("/detect", response_class=GeoJsonResponse, responses=_ERRORS, openapi_extra=_REQUEST)
+    async def detect(request: Request) -> Response:
         """The objects in an image, as GeoJSON: in longitude and latitude if it is on the map, or else in pixels."""
-        return GeoJsonResponse(await run(request, query, lambda found: to_geojson(to_layer(found, degrees=True))))
+        return GeoJsonResponse(await run(request, lambda found: to_geojson(to_layer(found, degrees=True))))
 
     @app.post("/view", include_in_schema=False)
-    async def view(request: Request, query: Annotated[QueryOptions, Query()]) -> Response:
-        return Response(await run(request, query, page_data), media_type="application/json")
+    async def view(request: Request) -> Response:
+        return Response(await run(request, page_data), media_type="application/json")
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -119,15 +119,6 @@ async def _unless_client_leaves(future: Future[Detections], request: Request) ->
 
 
 async def _answer_error(_: Request, error: Exception) -> Response:
-    if isinstance(error, RequestValidationError):
-        return JSONResponse({"detail": "; ".join(map(_describe, error.errors()))}, 422)
     if isinstance(error, OptionError | OutputError):
         return JSONResponse({"detail": str(error)}, 422)
     return JSONResponse({"detail": str(error)}, 400 if isinstance(error, InputError | ClientDisconnect) else 500)
-
-
-def _describe(fault: dict[str, Any]) -> str:
-    name = fault["loc"][1]
-    if fault["type"] == "extra_forbidden":
-        return f"there is no option {name!r}; the options are {', '.join(QueryOptions.model_fields)}"
-    return f"{name}: {fault['msg']}"

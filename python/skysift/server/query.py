@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from starlette.datastructures import QueryParams
 
+from skysift.errors import OptionError
 from skysift.pipeline.options import Options
 
 MIN_SCORE = 0.01
@@ -29,9 +32,32 @@ class QueryOptions(BaseModel):
 
     @field_validator("classes", "bands", mode="before")
     @classmethod
-    def _split(cls, values: list[str] | None) -> list[str] | None:
-        return [part.strip() for value in values for part in value.split(",")] if values else None
+    def _split(cls, text: str) -> list[str]:
+        return [part.strip() for part in text.split(",")]
 
-    def over(self, defaults: Options) -> Options:
-        """Raises `OptionError` if a value is out of its range."""
-        return replace(defaults, **self.model_dump(exclude_none=True))
+
+def read_options(query: QueryParams, defaults: Options) -> Options:
+    """Raises `OptionError` if an option is unknown or out of its range. FastAPI's own parsing is many times slower."""
+    try:
+        given = QueryOptions.model_validate({name: ",".join(query.getlist(name)) for name in query})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        if fault["type"] == "extra_forbidden":
+            known = ", ".join(QueryOptions.model_fields)
+            raise OptionError(f"there is no option {fault['loc'][0]!r}; the options are {known}") from None
+        raise OptionError(f"{fault['loc'][0]}: {fault['msg']}") from None
+    return replace(defaults, **given.model_dump(exclude_none=True))
+
+
+def openapi_parameters() -> list[dict[str, Any]]:
+    """Each option, with a list's items separated by commas."""
+    return [
+        {
+            "name": name,
+            "in": "query",
+            "description": field["description"],
+            "schema": field["anyOf"][0],
+            "explode": False,
+        }
+        for name, field in QueryOptions.model_json_schema()["properties"].items()
+    ]
