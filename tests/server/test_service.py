@@ -2,7 +2,6 @@
 
 # ruff: noqa: F811 - fixtures are imported, and then named as arguments
 
-import http.client
 import io
 import json
 import socket
@@ -107,29 +106,30 @@ def test_a_bad_request_is_told_the_cause(client, images, body, query, status, ca
 
 
 def announce(client, length):
-    """A connection that has sent the headers of a request, and none of its body."""
-    connection = http.client.HTTPConnection("127.0.0.1", client.base_url.port, timeout=60)
-    connection.request("POST", "/detect", headers={"Content-Length": str(length)})
-    return connection
+    """A connection that has sent a request's headers alone, and the status: 100 if the service waits for the body."""
+    connection = socket.create_connection(("127.0.0.1", client.base_url.port), 60)
+    headers = f"Host: localhost\r\nExpect: 100-continue\r\nContent-Length: {length}"
+    connection.sendall(f"POST /detect HTTP/1.1\r\n{headers}\r\n\r\n".encode())
+    return connection, int(connection.recv(1000).split()[1])
 
 
 def test_a_body_over_the_limit_is_refused_before_it_is_sent_or_as_it_passes_it(client, images):
-    with closing(announce(client, 10**12)) as connection:
-        assert connection.getresponse().status == 413
+    connection, status = announce(client, 10**12)
+    connection.close()
+    assert status == 413
     assert client.post("/detect", content=(bytes(100_000) for _ in range(21))).status_code == 413
     assert "not a form" in client.post("/detect", files={"image": images[0]}).json()["detail"]
 
 
 @pytest.mark.parametrize(("count", "length"), [(LIMITS.requests, 1), (4, LIMITS.body_bytes)])
-def test_a_full_queue_answers_429_until_its_clients_leave(client, count, length):
-    def becomes(status):
-        return any(client.post("/detect", content=b"x").status_code == status or time.sleep(0.05) for _ in range(200))
-
-    waiting = [announce(client, length) for _ in range(count)]
-    assert client.get("/health").json() == {"status": "ok"} and becomes(429)
-    for connection in waiting:
-        connection.close()
-    assert becomes(400)
+def test_a_full_queue_answers_429_until_its_clients_leave(detector, count, length):
+    with serving(detector) as client:
+        connections, statuses = zip(*(announce(client, length) for _ in range(count + 1)), strict=True)
+        health = client.get("/health").json()
+        for connection in connections:
+            connection.close()
+        assert statuses == (100,) * count + (429,) and health == {"status": "ok"}
+        assert any(client.post("/detect", content=b"x").status_code == 400 or time.sleep(0.05) for _ in range(200))
 
 
 def test_other_hosts_and_origins_are_refused(client):

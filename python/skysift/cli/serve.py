@@ -11,6 +11,9 @@ from skysift.cli.console import needing_extra, say
 from skysift.cli.options import DetectorSetup, shared_options
 from skysift.pipeline.options import Options
 
+STOP_SECONDS = 60
+"""How long the requests under way may take to finish, once the service is told to stop."""
+
 
 @shared_options
 def serve(
@@ -44,6 +47,11 @@ def serve(
         app = create_app(detector, options, Limits(max_megabytes * 10**6, max_megapixels * 10**6, max_requests), access)
         say(f"serving on {url_of(listener)} with the {detector.description}; Ctrl+C stops it")
         config = uvicorn.Config(
-            app, log_level="warning", lifespan="on", ws="none", proxy_headers=False, server_header=False
+            app,
+            log_level="warning",
+            lifespan="on",
+            ws="none",
+            proxy_headers=False,
+            timeout_graceful_shutdown=STOP_SECONDS,
         )
         uvicorn.Server(config).run([listener])

@@ -44,7 +44,7 @@ class Backdrop:
             from skysift.reporting.mosaic import join_images
 
             return join_images(found)
-        return cls(found.origin, found.corners, found.zones and found.zones.on(found.origin))
+        return cls(found.origin, found.corners, found.zones.on(found.origin) if found.zones else None)
 
     @property
     def boxes(self) -> Floats:

@@ -40,7 +40,7 @@ def join_images(found: Detections) -> Backdrop:
         return plane.from_degrees(part.origin.georeference.to_degrees(part.corners)) if len(part) else part.corners
 
     whole = Origin(canvas, canvas.shape[1], len(canvas), georeference=plane)
-    return Backdrop(whole, found.map_images(corners), found.zones and found.zones.on(whole))
+    return Backdrop(whole, found.map_images(corners), found.zones.on(whole) if found.zones else None)
 
 
 def _footprint(origin: Origin, georeference: Georeference, plane: Georeference) -> Floats:
@@ -75,7 +75,7 @@ def _paste(origin: Origin, georeference: Georeference, canvas: Image, plane: Geo
     footprint = _footprint(origin, georeference, plane)
     shrink = max(1, int(math.sqrt(origin.width * origin.height / shapely.MultiPoint(footprint).convex_hull.area)))
     (pixels,) = read_windows(origin, [Window(0, 0, origin.width, origin.height)], shrink)
-    has_data = pixels.any(2).astype(np.uint8)
+    has_data = np.asarray(pixels.any(2), np.uint8)
     first, last = footprint.min(0).clip(0) // _BLOCK, footprint.max(0) // _BLOCK
     blocks = np.mgrid[int(first[0]) : int(last[0]) + 1, int(first[1]) : int(last[1]) + 1].reshape(2, -1).T
     square = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], np.float64) * _BLOCK
@@ -122,5 +122,5 @@ def _contact_sheet(found: Detections, origins: Sequence[Origin]) -> Backdrop:
             inside = shapely.intersection(found.zones.on(origin).shapes, shapely.box(0, 0, origin.width, origin.height))
             zones.append(shapely.set_coordinates(inside, shapely.get_coordinates(inside) / shrink + (left, top)))
     corners = found.corners / np.array(shrinks)[found.origin_ids, None, None] + offsets[found.origin_ids, None]
-    joined = found.zones and PixelZones(found.zones.names, shapely.union_all(zones, axis=0))
+    joined = PixelZones(found.zones.names, shapely.union_all(zones, axis=0)) if found.zones else None
     return Backdrop(Origin(canvas, canvas.shape[1], len(canvas)), corners, joined)

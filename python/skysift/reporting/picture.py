@@ -41,9 +41,8 @@ def to_picture(
     picture = _draw(backdrop, found.class_ids, colours, math.ceil(max(backdrop.window.shape) / max_side))
     height, width = picture.shape[:2]
     legend = _legend(_counts(found, colours), width, max(1.0, max(height, width) / _PLAIN_SIDE))
-    picture = cv2.copyMakeBorder(
-        picture, 0, len(legend), 0, max(0, legend.shape[1] - width), cv2.BORDER_CONSTANT, value=_PAPER
-    )
+    margins = (0, len(legend)), (0, max(0, legend.shape[1] - width)), (0, 0)
+    picture = np.pad(picture, margins, constant_values=_PAPER[0])
     picture[height:, : legend.shape[1]] = legend
     return cv2.imencode(extension, cv2.cvtColor(picture, cv2.COLOR_RGB2BGR, picture))[1].tobytes()
 

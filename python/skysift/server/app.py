@@ -108,7 +108,8 @@ def create_app(detector: Detector, defaults: Options, limits: Limits, access: Ac
 
 async def _unless_client_leaves(future: Future[Detections], request: Request) -> Detections:
     """An image that still waits is dropped from the queue when its connection closes."""
-    result, leaving = asyncio.wrap_future(future), asyncio.ensure_future(request.receive())  # the body has been read
+    result = asyncio.wrap_future(future)
+    leaving: asyncio.Future[Any] = asyncio.ensure_future(request.receive())  # after the body, only the end can come
     try:
         await asyncio.wait([result, leaving], return_when=asyncio.FIRST_COMPLETED)
         if future.cancel():
