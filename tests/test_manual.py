@@ -7,7 +7,6 @@ import re
 import shlex
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 from collections import Counter
@@ -19,6 +18,8 @@ import rasterio
 import shapely
 from PIL import Image
 
+from tests.imagery.servers import serving
+
 DOCS = Path(__file__).parents[1] / "docs"
 WEST, NORTH = 500_000, 5_800_000
 PARKS = geopandas.GeoDataFrame(
@@ -28,11 +29,6 @@ PARKS = geopandas.GeoDataFrame(
     ],
     crs="EPSG:32633",
 )
-FILE_SERVER = """
-import sys, uvicorn
-from starlette.staticfiles import StaticFiles
-uvicorn.run(StaticFiles(directory="."), fd=int(sys.argv[1]), log_level="warning", lifespan="off")
-"""
 
 
 def blocks(page, language):
@@ -93,14 +89,9 @@ def test_zones_count_what_a_spatial_join_of_the_whole_image_does(command):
     assert names["count_by_zone"](names["found"]) == expected
 
 
-def test_python():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        program = [sys.executable, "-c", FILE_SERVER, str(listener.fileno())]
-        with subprocess.Popen(program, pass_fds=[listener.fileno()]) as server:
-            try:
-                names = run_python("python.md", f"http://127.0.0.1:{listener.getsockname()[1]}")
-            finally:
-                server.terminate()
+def test_python(tmp_path):
+    with serving(tmp_path) as served:
+        names = run_python("python.md", served.address)
     assert names["table"].crs.to_epsg() == 32633 and len(names["table"]) > 0
     assert len(Path("both.csv").read_text().splitlines()) == len(names["both"]) + 1 > 1
 
