@@ -14,7 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from skysift import Detector
 from skysift.core.telemetry import import_openvino
-from skysift.imagery.images import read_image
+from skysift.imagery.scene import read_image
 from skysift.models.checkpoint import load_weights
 from skysift.pipeline import tiling
 from skysift.zoo import catalog

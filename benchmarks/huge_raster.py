@@ -13,7 +13,7 @@ import rasterio
 from timer import machine, record, time_side_by_side
 
 from skysift import Detector
-from skysift.imagery.images import read_image
+from skysift.imagery.scene import read_image
 from skysift.imagery.synthetic import draw_scene
 
 BLOCK, GSD = 512, 0.2

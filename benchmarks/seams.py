@@ -13,7 +13,7 @@ from skysift.datasets.quads import areas
 from skysift.evaluation import Evaluation, Results, Rules
 from skysift.evaluation.matching import FALSE
 from skysift.evaluation.results import MIN_SCORE
-from skysift.imagery.images import read_image
+from skysift.imagery.scene import read_image
 
 INSIDE = 0.6
 """A box with this share of its area in a labelled object of its class is that object's."""

@@ -13,7 +13,7 @@ import numpy as np
 from timer import machine, record
 
 from skysift import Detector
-from skysift.imagery.images import read_image
+from skysift.imagery.scene import read_image
 
 WIDTH, HEIGHT = 960, 540
 # VmHWM rather than ru_maxrss, which starts at the size of the process that forked.

@@ -1,4 +1,4 @@
-"""Photos of flat ground through a known camera, with the tags that a DJI drone writes. It shares no code with skysift."""
+"""Photos of flat ground through a known camera, with a DJI drone's tags. It shares no code with skysift."""
 
 import cv2
 import numpy as np

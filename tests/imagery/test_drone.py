@@ -38,7 +38,8 @@ MAKERS = {
     "<drone-parrot:CameraYawDegree>50</drone-parrot:CameraYawDegree><x Camera:AboveGroundAltitude='80/1'/>",
     "skydio": '<x drone-skydio:RelativeAltitude="80"><drone-skydio:VehicleOrientationNED drone-skydio:Pitch="3"/>'
     '<drone-skydio:CameraOrientationNED drone-skydio:Roll="0" drone-skydio:Pitch="-60" drone-skydio:Yaw="50"/></x>',
-    "skydio, in elements": '<x drone-skydio:RelativeAltitude="80"><drone-skydio:CameraOrientationNED rdf:parseType="Resource">'
+    "skydio, in elements": '<x drone-skydio:RelativeAltitude="80">'
+    '<drone-skydio:CameraOrientationNED rdf:parseType="Resource">'
     "<drone-skydio:Pitch>-60</drone-skydio:Pitch><drone-skydio:Yaw>50</drone-skydio:Yaw></drone-skydio:CameraOrientationNED>",
 }
 

@@ -91,3 +91,18 @@ def test_degrees_go_there_and_back_and_oblong_pixels_are_squared(tmp_path, west)
         assert (view.width, view.height, view.gsd) == (90, 140, pytest.approx(0.223, abs=0.001))
         boxes = np.array([[40, 30, 20, 6, 0.5], [10, 10, 5, 30, -0.2]])
         np.testing.assert_allclose(view.to_image(view.from_image(boxes)), boxes, atol=1e-9)
+
+
+@pytest.mark.parametrize("option", ["RPB", "RPCTXT"])
+def test_rpcs_and_band_names_may_lie_in_files_beside_the_image(tmp_path, option):
+    one = polynomial(1)
+    rpc = RPC(0, 500, 45, 0.01, one, polynomial(0, 0, -1), 35, 2000, 15, 0.01, one, polynomial(0, 1), 45, 1500, 1, 1)
+    options = {"rpcs": rpc, "profile": "baseline", "RPB": "NO", option: "YES"}
+    path = write_geotiff(tmp_path / "a.tif", PIXELS[..., [2, 1, 0, 0]].astype("u2"), None, None, **options)
+    (tmp_path / "a.tif.aux.xml").unlink(missing_ok=True)
+    assert placed(path).gsd == pytest.approx(0.54, abs=0.01)
+    assert "does not say which bands" in placed(path).notes[0]
+    names = enumerate(["blue", "green", "red"], 1)
+    bands = "".join(f'<PAMRasterBand band="{n}"><Description>{name}</Description></PAMRasterBand>' for n, name in names)
+    (tmp_path / "a.tif.aux.xml").write_text(f"<PAMDataset>{bands}</PAMDataset>")
+    np.testing.assert_array_equal(read_image(path), PIXELS)

@@ -5,6 +5,7 @@ import struct
 import zlib
 from contextlib import nullcontext
 
+import cv2
 import numpy as np
 import pytest
 import rasterio
@@ -19,7 +20,7 @@ from tests.imagery.test_images import PIXELS, TRANSFORM, write_geotiff
 from skysift import SkysiftError
 from skysift.core.origin import Origin
 from skysift.core.window import Window
-from skysift.imagery import chunks, gdal_raster, sources
+from skysift.imagery import chunks, gdal_raster, resampling, sources
 from skysift.imagery.scene import Scene, open_scene, read_image
 
 LARGE = np.random.default_rng(1).integers(0, 256, (1100, 1500, 3), np.uint8)
@@ -250,3 +251,20 @@ def test_an_uncompressed_tiff_is_read_exactly_and_refused_if_cut_short(tmp_path,
     path.write_bytes(path.read_bytes()[:1_200_000])
     with pytest.raises(SkysiftError, match="damaged"):
         read_image(path)
+
+
+def test_a_vrt_may_not_use_an_image_that_reads_as_a_vrt_too(tmp_path):
+    (tmp_path / "a.pgm").write_bytes(b"P5\n#<VRTDataset/>\n90 70\n255\n" + bytes(90 * 70))
+    (tmp_path / "a.vrt").write_text(vrt_of("a.pgm"))
+    with pytest.raises(SkysiftError, match="could pass for XML"):
+        read_image(tmp_path / "a.vrt")
+
+
+@given(st.integers(40, 700), st.integers(40, 300), st.sampled_from([1 / 2, 1 / 3, 5 / 11, 3 / 4, 3 / 2, 4]))
+def test_a_view_is_the_whole_image_resized_at_once(columns, rows, zoom):
+    image = LARGE[: rows // 132 * 132 + 132, : columns // 132 * 132 + 132]  # which each zoom makes whole pixels
+    with pytest.MonkeyPatch.context() as patch, open_scene(image) as scene:
+        patch.setattr(resampling, "CHUNK", (50, 100))
+        view, method = scene.view(zoom), cv2.INTER_CUBIC if zoom > 1 else cv2.INTER_AREA
+        expected = cv2.resize(image, (view.width, view.height), interpolation=method)
+        assert cv2.absdiff(view.rows(0, view.height), expected).max() <= 1

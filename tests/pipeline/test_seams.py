@@ -15,9 +15,6 @@ from skysift import Detector, SkysiftError, ops
 from skysift.core.boxes import from_corners, to_corners
 from skysift.core.candidates import Candidates
 from skysift.core.manifest import ClassProfile, Manifest
-from skysift.core.window import Window
-from skysift.imagery.images import open_raster
-from skysift.imagery.resolution import Zoom
 
 
 class Outliner:
@@ -179,13 +176,3 @@ def test_ground_resolution_is_in_true_metres(tmp_path, crs, transform, gsd, zoom
 def test_a_ground_resolution_must_be_a_length(gsd):
     with pytest.raises(SkysiftError, match="gsd must be"):
         Detector(backend=Outliner()).detect(draw(64, 64), gsd=gsd)
-
-
-@pytest.mark.parametrize("gsd", [0.013, 0.04, 0.085, 0.6])
-def test_resampling_in_chunks_is_resampling_the_whole(gsd):
-    zoom = Zoom.into((0.1, 0.5), (gsd, gsd))
-    height, width = (side // zoom.x.denominator * zoom.x.denominator for side in (600, 4400))
-    image = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
-    size = int(width * zoom.x), int(height * zoom.y)
-    expected = cv2.resize(image, size, interpolation=cv2.INTER_AREA if gsd < 0.1 else cv2.INTER_CUBIC)
-    assert cv2.absdiff(zoom.apply(open_raster(image)).read(Window(0, 0, *size)), expected).max() <= 1

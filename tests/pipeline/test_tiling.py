@@ -1,11 +1,8 @@
 import itertools
 
-import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skysift.imagery.images import open_raster
-from skysift.imagery.raster import cut_tiles
 from skysift.pipeline import tiling
 
 sides = st.integers(1, 6000)
@@ -20,15 +17,6 @@ def test_windows_cover_the_image_with_the_overlap_asked_for(width, height, tile,
         assert starts[0] == 0 and starts[-1] < length <= starts[-1] + size
         assert all(b % 32 == 0 and a + size - b >= overlap for a, b in itertools.pairwise(starts))
         assert len(starts) == 1 or (len(starts) - 1) * (tile - overlap - 31) + overlap < length  # all are needed
-
-
-@given(st.integers(1, 300), st.integers(1, 300))
-def test_tiles_are_the_image_and_black_beyond_it(width, height):
-    image = np.random.default_rng(0).integers(1, 256, (height, width, 3), np.uint8)
-    grid, padded = tiling.plan(width, height, 128, 32), np.pad(image, ((0, 300), (0, 300), (0, 0)))
-    tiles = cut_tiles(open_raster(image), grid)
-    for (top, left), tile in zip(itertools.product(grid.tops, grid.lefts), tiles, strict=True):
-        np.testing.assert_array_equal(tile, padded[top : top + grid.tile_height, left : left + grid.tile_width])
 
 
 @given(st.integers(1, 60_000), st.integers(1, 20_000), st.sampled_from([32, 256]))

@@ -41,9 +41,8 @@ def align(photos: Sequence[Origin]) -> tuple[list[Origin], list[int]]:
     for block in {blocks[one.photos[0]] for one in ties}:
         members = [index for index, own in enumerate(blocks) if own == block]
         numbers = {index: number for number, index in enumerate(members)}
-        own_ties = [
-            one._replace(photos=(numbers[a], numbers[b])) for one in ties for a, b in [one.photos] if a in numbers
-        ]
+        own_ties = [one for one in ties if one.photos[0] in numbers]
+        own_ties = [one._replace(photos=(numbers[one.photos[0]], numbers[one.photos[1]])) for one in own_ties]
         adjusted = _adjust([cameras[index] for index in members], own_ties, turns[members])
         for index, camera in zip(members, adjusted, strict=True):
             cameras[index] = camera
@@ -51,7 +50,7 @@ def align(photos: Sequence[Origin]) -> tuple[list[Origin], list[int]]:
 
 
 def _blocks(count: int, ties: Sequence[Ties]) -> tuple[list[int], Floats]:
-    """Each photo's block, and the turn that gives it the block's heading. The pairs with most ties are believed first."""
+    """Each photo's block, and the turn that gives it the block's heading. Pairs with most ties go first."""
     blocks, turns = np.arange(count), np.zeros(count)
     for one in sorted(ties, key=lambda one: -one.pixels.shape[1]):
         first, second = one.photos
@@ -63,7 +62,7 @@ def _blocks(count: int, ties: Sequence[Ties]) -> tuple[list[int], Floats]:
 
 
 class _Block:
-    """Cameras in one frame of metres. A pose is a shift east, north and up from the tags, and turns about those axes."""
+    """Cameras in one frame of metres. A pose is a shift east, north and up from the tags, and a turn about each."""
 
     def __init__(self, cameras: Sequence[Camera], ties: Sequence[Ties]) -> None:
         places = cameras[0].degrees_to_offsets(np.array([(camera.longitude, camera.latitude) for camera in cameras]))

@@ -58,6 +58,9 @@ class Colours:
     def __init__(self, bands: Bands, asked: Sequence[int] | None) -> None:
         self._bands, roles = bands, list(bands.roles)
         self._chosen = choose_bands(asked or _marked_bands(bands), len(bands.dtypes), bands.name)
+        self.notes: tuple[str, ...] = ()
+        if not asked and not _marked_bands(bands) and len(roles) - roles.count("alpha") > 3 and "cyan" not in roles:
+            self.notes = (f"{bands.name} does not say which bands are red, green and blue: 1,2,3 are used (--bands)",)
         stored = {bands.dtypes[band - 1] for band in self._chosen}
         if len(stored) > 1:
             raise InputError(f"the bands of {bands.name} are of different types: {', '.join(map(str, bands.dtypes))}")
@@ -68,7 +71,7 @@ class Colours:
         nodata = self._of_chosen(bands.nodata, np.nan)
         self._nodata = nodata if np.isfinite(nodata).all() else None
         self._scales, self._offsets = self._of_chosen(bands.scales, 1), self._of_chosen(bands.offsets, 0)
-        # One positive scale for all bands changes nothing after the stretch. Nor does one offset, in a picture of bytes.
+        # One positive scale for all bands changes nothing after the stretch. Nor does one offset, in bytes.
         keeps_picture = not np.ptp(self._offsets) if self._stored == np.uint8 else not self._offsets.any()
         self._is_scaled = not (keeps_picture and not np.ptp(self._scales) and self._scales[0] > 0)
         is_kept = self._stored in (np.uint8, np.uint16) and not self._is_scaled

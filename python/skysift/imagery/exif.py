@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping
-from contextlib import closing, suppress
+import threading
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from skysift.core.boxes import Floats
-from skysift.core.quiet import ignoring
 from skysift.core.window import Window
 from skysift.imagery import jpeg
 from skysift.imagery.raster import Raster, check_whole_size
@@ -23,6 +24,7 @@ _USUAL_HEADER_BYTES = 1 << 18
 _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _JPEG_BLOCKS = {"exif": b"Exif\0\0", "xmp": b"http://ns.adobe.com/xap/1.0/\0"}
 _PILLOWS_ERRORS = (OSError, SyntaxError, ValueError, TypeError, KeyError, EOFError, OverflowError, struct.error)
+_WARNING_FILTERS = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -43,13 +45,13 @@ class Header:
 
 
 def read_header(file: BinaryIO, driver: str) -> Header:
-    """Pillow reads the tags. It refuses even the header of a JPEG or WebP as large as a mosaic, so they are found here."""
+    """Pillow reads the tags, but they are found here in a JPEG or WebP: it refuses to open one as large as a mosaic."""
     with suppress(*_PILLOWS_ERRORS):
         if driver == "JPEG":
             return _jpeg_header(file)
         if driver == "WEBP":
             return header_of(_webp_chunks(file))
-        with ignoring(UserWarning):
+        with _without_warnings():
             if driver == "GTiff":
                 return _tiff_header(file)
             if driver == "PNG":
@@ -65,26 +67,33 @@ def header_of(blocks: Mapping[Any, Any]) -> Header:
     if blocks.get("exif"):
         from PIL.Image import Exif  # slow to load, and many images have no tags
 
-        with suppress(*_PILLOWS_ERRORS), ignoring(UserWarning):
+        with suppress(*_PILLOWS_ERRORS), _without_warnings():
             (exif := Exif()).load(blocks["exif"])
             _add_tags(header, exif)
     return header
 
 
 def _jpeg_header(file: BinaryIO) -> Header:
-    start, blocks, frame = file.read(_USUAL_HEADER_BYTES), {}, b""
-    is_enough = any(marker == jpeg.SCAN for marker, _ in jpeg.segments(start))
-    for marker, segment in jpeg.segments(start if is_enough else start + file.read()):
+    start = file.read(_USUAL_HEADER_BYTES)
+    blocks, frame = _jpeg_blocks(start) or _jpeg_blocks(start + file.read()) or ({}, b"")
+    kind, bits, height, width = struct.unpack_from(">xB2xBHH", frame)
+    size = (width, height) if width and height and bits == 8 else None
+    return replace(header_of(blocks), size=size, is_progressive=kind % 4 == 2)
+
+
+def _jpeg_blocks(content: bytes) -> tuple[dict[str, bytes], bytes] | None:
+    """The blocks of tags, and the segment that gives the size; or None if `content` ends before the pixels begin."""
+    blocks: dict[str, bytes] = {}
+    frame = b""
+    for marker, segment in jpeg.segments(content, header_only=True):
         if marker == jpeg.SCAN:
-            break
+            return blocks, frame
         if marker[1] in _JPEG_FRAMES:
             frame = frame or segment
         for name, signature in _JPEG_BLOCKS.items():
             if segment.startswith(signature, 4):
                 blocks.setdefault(name, segment[4 + len(signature) :])
-    kind, bits, height, width = struct.unpack_from(">xB2xBHH", frame)
-    size = (width, height) if width and height and bits == 8 else None
-    return replace(header_of(blocks), size=size, is_progressive=kind % 4 == 2)
+    return None
 
 
 def _webp_chunks(file: BinaryIO) -> dict[str, bytes]:
@@ -118,6 +127,14 @@ def _add_tags(header: Header, exif: Any) -> None:
     header.exif.update({tag: exif.get(tag) for tag in (_MODEL, _ORIENTATION)})
     header.exif.update(exif.get_ifd(_EXIF_DIRECTORY))
     header.gps.update(exif.get_ifd(_GPS_DIRECTORY))
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """Pillow warns of damaged tags. The filters are the process's: two threads would restore each other's."""
+    with _WARNING_FILTERS, warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        yield
 
 
 def upright(raster: Raster, orientation: int, name: str) -> Raster:

@@ -6,7 +6,7 @@ is detail at the scale of a car. So the image is measured in cells, and each cou
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +28,7 @@ _MIN_DETAIL_SHARE = 0.3
 _FENCE = 2.5
 """Cells that reach this many times as far above black as the typical one does hold cloud or glint, and are left out."""
 _SHORE = 0.1
-"""Ground that is darker than the typical cell's darkest, by this share of that cell's range, is water or deep shadow."""
+"""Ground that lies this share of the typical cell's range below its darkest is water or deep shadow."""
 _MIN_CONTRAST, _MAX_WIDENING = 0.8, 2
 """Ground of one tone keeps its look: black to white spans this share of white, but at most so many times the data."""
 
@@ -41,7 +41,7 @@ class Cells(NamedTuple):
     upper_quartile: np.ndarray
     high: np.ndarray
     detail: np.ndarray
-    """The typical difference between a spot and its neighbours, as a share of the brightness."""
+    """The usual difference between a spot and its neighbours, as a share of the brightness."""
     darkest_beside: np.ndarray
     """The least lower quartile of the cell and the eight around it."""
     brightest_beside: np.ndarray
@@ -63,8 +63,7 @@ def measure(values: np.ndarray) -> Cells:
     """The cells of (H, W, 3) values, as arrays of (rows, columns). All-zero pixels are fill."""
     import cv2  # slow to load
 
-    if any(missing := [-length % CELL for length in values.shape[:2]]):
-        values = np.pad(values, ((0, missing[0]), (0, missing[1]), (0, 0)))
+    values = _in_whole_cells(values)
     sample = values[::_STRIDE, ::_STRIDE].astype(np.float32)
     is_fill = in_all_bands(sample == 0)
     sample[is_fill] = np.nan
@@ -84,6 +83,12 @@ def measure(values: np.ndarray) -> Cells:
         np.pad([lower, upper], ((0,), (1,), (1,)), "edge"), (3, 3), (1, 2)
     )
     return Cells(low, lower, upper, high, detail, np.fmin.reduce(around[0], (2, 3)), np.fmax.reduce(around[1], (2, 3)))
+
+
+def measure_apart(patches: Iterable[np.ndarray]) -> Cells:
+    """A cell for each of those patches, which do not lie beside one another."""
+    cells = measure(np.vstack([_in_whole_cells(patch) for patch in patches]))
+    return cells._replace(darkest_beside=cells.lower_quartile, brightest_beside=cells.upper_quartile)
 
 
 def expose(cells: Cells) -> Exposure | None:
@@ -106,6 +111,11 @@ def expose(cells: Cells) -> Exposure | None:
     span = white - black
     widening = np.clip(_MIN_CONTRAST * white - span, 0, (_MAX_WIDENING - 1) * span) if span else 2 * (abs(white) or 1)
     return Exposure(black - widening / 2, white + widening / 2, float(weights.sum()))
+
+
+def _in_whole_cells(values: np.ndarray) -> np.ndarray:
+    rows, columns = (-length % CELL for length in values.shape[:2])
+    return np.pad(values, ((0, rows), (0, columns), (0, 0))) if rows or columns else values
 
 
 def _by_cell(values: np.ndarray, side: int) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import tempfile
 import threading
 import warnings
@@ -60,6 +61,9 @@ class File:
 
         def name_of_source(source_path: Path) -> str:
             source = cls.at(source_path, resources)
+            with source_path.open("rb") as file:  # a VRT's sources go to the first driver that claims them
+                if re.match(rb"[^\0]*[<{]", file.read(signatures.HEADER_BYTES)):
+                    raise InputError(f"{source_path} could pass for XML or JSON, so {path} cannot use it")
             with source.open() as dataset:
                 if dataset.tags(ns="OVERVIEWS"):  # which a VRT that shrinks it would open, with any driver
                     raise InputError(f"{source_path} names another file for its overviews, so {path} cannot use it")
@@ -141,9 +145,3 @@ def _in_utf8(path: Path, resources: ExitStack) -> str:
         if sibling.name.startswith(f"{path.stem}.") or sibling == path:
             Path(folder, "image" + sibling.name.removeprefix(path.stem)).symlink_to(sibling)
     return str(Path(folder, "image" + path.suffix))
-
-
-def read_georeference(path: Path) -> Any:
-    from skysift.imagery import placement
-
-    return placement.read_georeference(path)[0]

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -66,7 +67,7 @@ class GdalRaster(ChunkedRaster):
             georeference, notes = placement.georeference_of(dataset, file.name, file.path)
             if len(dataset.subdatasets) > 1 and dataset.driver in ("GTiff", "NITF"):
                 notes += (f"{file.name} holds {len(dataset.subdatasets)} images, of which only the first is read",)
-            origin = Origin(origin_image, dataset.width, dataset.height, bands, georeference, notes=notes)
+            origin = Origin(origin_image, dataset.width, dataset.height, bands, georeference)
             super().__init__(origin, *_chunk_shapes(dataset))
             is_tiff, is_seekable = dataset.driver == "GTiff", file.is_seekable(dataset)
             self._threads = min(usable_cores(), MAX_THREADS) if is_tiff and is_seekable else 1
@@ -79,7 +80,7 @@ class GdalRaster(ChunkedRaster):
             with file.open() as plain:
                 read_mask = self._read_mask if gdal_bands.has_mask(plain) else self._mask_file_reader()
             self._colours = Colours(gdal_bands.describe(dataset, file.name, self._read_bands, read_mask), bands)
-            self.dtype = self._colours.dtype
+            self.dtype, self.origin = self._colours.dtype, replace(origin, notes=notes + self._colours.notes)
 
     def _start(self, window: Window) -> Future[np.ndarray]:
         return self._pool.submit(self._file_to_read.call, self._colours.read, window)

@@ -9,11 +9,15 @@ from typing import Any
 from skysift.imagery.signatures import RAW_PHOTO_SUFFIXES
 
 IMAGE_SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .jif .mpo .png .tif .tiff .gtif .gtiff .geotiff .cog .btf .tf8 .jp2 .j2k .j2c .jpc .jpf .jpx "
-    ".ntf .nitf .nsf .nsif .vrt .bmp .dib .webp .gif .ppm .pgm .pnm .img".split()
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".jif", ".mpo"}
+    | {".tif", ".tiff", ".gtif", ".gtiff", ".geotiff", ".cog", ".btf", ".tf8"}
+    | {".jp2", ".j2k", ".j2c", ".jpc", ".jpf", ".jpx", ".ntf", ".nitf", ".nsf", ".nsif"}
+    | {".png", ".vrt", ".bmp", ".dib", ".webp", ".gif", ".ppm", ".pgm", ".pnm", ".img"}
 )
-UNREADABLE_SUFFIXES = RAW_PHOTO_SUFFIXES | frozenset(
-    ".ecw .sid .heic .heif .hif .avif .jxl .jxr .psd .tga .exr .bil .bip .bsq .pix .mrf .mbtiles .nc .hdf .h5 .he5".split()
+UNREADABLE_SUFFIXES = (
+    RAW_PHOTO_SUFFIXES
+    | {".heic", ".heif", ".hif", ".avif", ".jxl", ".jxr", ".psd", ".tga", ".exr"}
+    | {".ecw", ".sid", ".bil", ".bip", ".bsq", ".pix", ".mrf", ".mbtiles", ".nc", ".hdf", ".he5"}
 )
 """Images in formats that skysift does not read. Opening one gives an error that says so."""
 
@@ -38,16 +42,7 @@ def _with_suffixes(folder: Path, suffixes: frozenset[str]) -> list[Path]:
     return sorted(path for path in paths if not path.name.startswith(".") and not path.is_dir())
 
 
-ImageLike = Any
-
-
 def open_raster(image: Any, bands: Any = None) -> Any:
     from skysift.imagery.scene import open_scene
 
     return open_scene(image, bands=bands).raster
-
-
-def read_image(image: Any, bands: Any = None) -> Any:
-    from skysift.imagery import scene
-
-    return scene.read_image(image, bands)

@@ -29,16 +29,20 @@ _PADDING = re.compile(rb"\0+|(.)\1{2,}|[\0\t\n\r -~]{8,}", re.DOTALL)
 class JpegRaster(Raster):
     """The whole image in memory. Nothing is decoded until the first read."""
 
-    def __init__(self, read_content: Callable[[], bytes], name: str, origin: Origin) -> None:
+    def __init__(self, read_content: Callable[[], bytes], name: str, origin: Origin, is_progressive: bool) -> None:
         check_whole_size(origin.width, origin.height, name, "is a progressive JPEG")
         self.origin, self._read_content, self._name = origin, read_content, name
         self._indices = [band - 1 for band in choose_bands(origin.bands, 3, name)]
+        self._is_progressive = is_progressive
         self._pixels: Image | None = None
 
     def read(self, window: Window) -> Image:
         if self._pixels is None:
             try:
-                pixels = decode(self._read_content())
+                content = self._read_content()
+                if self._is_progressive and content.count(SCAN) > MAX_SCANS:
+                    raise InputError(f"it has more than {MAX_SCANS:,} scans")
+                pixels = decode(content)
             except (OSError, ValueError, InputError) as error:
                 raise InputError(f"{self._name} is damaged: {error}") from error
             if pixels.shape[:2] != (self.origin.height, self.origin.width):
@@ -53,10 +57,8 @@ class JpegRaster(Raster):
 def decode(content: bytes) -> Image:
     """H x W x 3 RGB. Raises ValueError if any pixel is lost.
 
-    libjpeg warns alike of lost data and of harmless untidiness. So a file that it warns of is tidied, and must then pass.
+    libjpeg warns alike of lost data and of harmless untidiness. A file that it warns of must pass once tidied.
     """
-    if np.count_nonzero(_marker_codes(content) == SCAN[1]) > MAX_SCANS:
-        raise ValueError(f"it has more than {MAX_SCANS:,} scans")
     try:
         return simplejpeg.decode_jpeg(content, strict=True)
     except ValueError:
@@ -81,20 +83,15 @@ def _decode_with_gdal(content: bytes) -> Image:
             return np.dstack(file.call(dataset.read, [1, 2, 3] if dataset.count >= 3 else [1, 1, 1]))
 
 
-def _marker_codes(content: bytes) -> np.ndarray:
-    data = np.frombuffer(content, np.uint8)
-    return data[1:][data[:-1] == 0xFF]
-
-
-def segments(content: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Each marker, to the picture's end, and its segment from the marker on. Stray bytes between them are passed over."""
+def segments(content: bytes, header_only: bool = False) -> Iterator[tuple[bytes, bytes]]:
+    """Each marker, to the picture's end, and its segment from the marker on. Stray bytes are passed over."""
     position = len(_START)
     while found := _SEGMENT.search(content, position):
         if found[0] == _END:
             yield _END, _END
             return
         position = found.end() + max(int.from_bytes(content[found.end() : found.end() + 2], "big"), 2)
-        if found[0] == SCAN:  # its coded data follows it
+        if found[0] == SCAN and not header_only:  # its coded data follows it
             following = _SEGMENT.search(content, position)
             position = following.start() if following else len(content)
         yield found[0], content[found.start() : position]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -63,25 +63,9 @@ def read_part(raster: Raster, window: Window) -> np.ndarray:
     return raster.read(window.within(raster.origin.width, raster.origin.height))
 
 
-def to_tile(part: Image, window: Window, padding: int = 0) -> Image:
-    """That part in an array of its own, with the grey level `padding` where the window overhangs the image."""
-    if part.shape[:2] == window.shape and part.flags.owndata and part.flags.c_contiguous:
-        return part
-    height, width = part.shape[:2]
-    tile = np.empty((*window.shape, 3), np.uint8)
-    tile[:height, :width], tile[height:], tile[:, width:] = part, padding, padding
-    return tile
-
-
 def is_blank(pixels: Image) -> bool:
     """Whether it is all one colour, as fill is. A few pixels settle that for almost any picture."""
     first = pixels[0, 0]
     if (pixels[::61, ::61] != first).any() or (pixels[0] != first).any():
         return False
     return bool((pixels.reshape(len(pixels), -1) == pixels[0].ravel()).all())
-
-
-def cut_tiles(raster: Raster, windows: Iterable[Window]) -> Iterator[Image]:
-    for window in windows:
-        raster.release(window.top)
-        yield to_tile(read_part(raster, window), window)

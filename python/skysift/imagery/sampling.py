@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import product
+
 from skysift.core.window import Window
 
 PATCH = 64  # px
 PATCHES_A_SIDE = 8
 
 
-def patches(width: int, height: int, count: int = PATCHES_A_SIDE) -> list[Window]:
+def patches(width: int, height: int, count: int = PATCHES_A_SIDE) -> Iterator[Window]:
     """Up to `count` rows of as many, spread evenly. They depend on the size alone, never on a file's layout."""
-    return [
-        Window(left, top, left + PATCH, top + PATCH).within(width, height)
-        for top in _starts(height, count)
-        for left in _starts(width, count)
-    ]
+    for top, left in product(_starts(height, count), _starts(width, count)):
+        yield Window(left, top, min(left + PATCH, width), min(top + PATCH, height))
 
 
 def _starts(length: int, count: int) -> list[int]:

@@ -128,7 +128,7 @@ class Scene:
         return self._views[-1]
 
     def limit_to(self, windows: Iterable[Window]) -> None:
-        """Says, before the first read, that only those windows of the image matter. The rest is decoded only if read."""
+        """Says that only those windows of the image matter from now on. The rest is decoded only if it is read."""
         self._limits = list(windows)
         for zoom, raster in self._rasters.items():
             raster.limit_to(zoom_windows(self._limits, zoom))

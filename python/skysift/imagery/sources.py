@@ -62,15 +62,15 @@ def _open_path(path: Path, bands: tuple[int, ...] | None, max_pixels: int | None
     driver, name = signatures.identify(path), str(path)
     with path.open("rb") as file:
         header = read_header(file, driver)
-    if driver == "JPEG" and _fits_memory(header) and not any(Path(f"{path}.{end}").exists() for end in ("msk", "MSK")):
+    if driver == "JPEG" and _fits_memory(header) and not _has_beside(name, (".msk", ".MSK")):
         assert header.size
         origin = Origin(path, *header.size, bands)
-        if any(map(Path.exists, [Path(f"{path}.aux.xml"), *map(path.with_suffix, _JPEG_SIDECARS)])):
+        if _has_beside(name.removesuffix(path.suffix), (f"{path.suffix}.aux.xml", *_JPEG_SIDECARS)):
             from skysift.imagery.placement import read_georeference
 
             georeference, notes = read_georeference(path)
             origin = replace(origin, georeference=georeference, notes=notes)
-        return Opened(JpegRaster(path.read_bytes, name, origin), name, header)
+        return Opened(JpegRaster(path.read_bytes, name, origin, header.is_progressive), name, header)
     from skysift.imagery.gdal import File
     from skysift.imagery.gdal_raster import GdalRaster
 
@@ -87,7 +87,8 @@ def _open_bytes(content: bytes, name: str, bands: tuple[int, ...] | None, max_pi
     header = read_header(io.BytesIO(content), driver)
     if driver == "JPEG" and _fits_memory(header):
         assert header.size
-        return Opened(JpegRaster(lambda: content, name, Origin(content, *header.size, bands)), name, header)
+        origin = Origin(content, *header.size, bands)
+        return Opened(JpegRaster(lambda: content, name, origin, header.is_progressive), name, header)
     from skysift.imagery.gdal import File
     from skysift.imagery.gdal_raster import GdalRaster
 
@@ -121,6 +122,10 @@ def _open_dataset(dataset: Any, bands: tuple[int, ...] | None) -> Opened:
     if is_plain and not getattr(dataset, "options", None) and os.path.isfile(dataset.name):  # noqa: PTH113
         return _open_path(Path(dataset.name), bands, None)  # faster, and it can be drawn after the dataset is closed
     return Opened(open_dataset(dataset, bands))
+
+
+def _has_beside(stem: str, endings: tuple[str, ...]) -> bool:
+    return any(os.access(stem + ending, os.F_OK) for ending in endings)  # text is far quicker than paths
 
 
 def _fits_memory(jpeg: Header) -> bool:

@@ -1,8 +1,8 @@
 """From values of any depth to the bytes that the network sees.
 
-An 8-bit picture passes unchanged, unless it is dim. Any other image gets a linear stretch, the same for all three bands, that
-varies slowly over the ground: it is chosen at the corners of square blocks, each from the four blocks around it, and
-blended between them. So what is seen in one place does not depend on ground that is more than two blocks away.
+An 8-bit picture passes unchanged, unless it is dim. Any other image gets a linear stretch, the same for all three
+bands, that varies slowly over the ground: it is chosen at the corners of square blocks, each from the four blocks
+around it, and blended between them. So detailed ground looks the same whatever lies more than two blocks away.
 """
 
 from __future__ import annotations

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from skysift.core.boxes import Image
-from skysift.imagery.exposure import CELL, Cells, Exposure, expose, measure
+from skysift.imagery.exposure import CELL, Cells, Exposure, expose, measure, measure_apart
 from skysift.imagery.raster import Raster
 from skysift.imagery.sampling import PATCHES_A_SIDE, patches
 
@@ -16,7 +16,7 @@ ENOUGH_WEIGHT = 2.0
 """An exposure that rests on fewer detailed cells says little."""
 DIM_WHITE, MAX_DIM_GAIN = 80, 3
 """An 8-bit picture whose detailed ground is all below that grey level is brightened, by up to that factor."""
-_MIDTONES, _MIDTONE_SHARE, _MIN_MIDTONES = (80, 192), 1 / 3, 1000
+_MIDTONES, _MIDTONE_SHARE, _MIN_MIDTONES = (80, 192), 1 / 3, 6000
 """A picture whose first patches have that many of these grey levels is not dim."""
 _FULL_SCALES = (1, 255, 255 * 4, 1023, 255 * 16, 4095, 255 * 256, 65535)
 """What 255 becomes when an 8-bit picture is saved as floats, or with more bits."""
@@ -42,16 +42,16 @@ class Tone:
 
     @cached_property
     def brightening(self) -> Image | None:
-        """For an 8-bit picture that is dim, a table of new grey levels. It clips none, so a ship on a dark sea stays."""
+        """For an 8-bit picture that is dim, a table of new grey levels. It clips none, for ships on a dark sea."""
         assert self.full_scale is not None
         midtones = count = 0
         for patch in self._patches():
-            levels = to_bytes(patch[::4, ::4], self.full_scale)
+            levels = to_bytes(patch[::2], self.full_scale)
             midtones += np.count_nonzero((levels > _MIDTONES[0]) & (levels < _MIDTONES[1]))
             count += np.count_nonzero(levels)
             if midtones >= max(_MIDTONE_SHARE * count, _MIN_MIDTONES):
                 return None
-        exposure = expose(Cells.joined([measure(to_bytes(patch, self.full_scale)) for patch in self._patches()]))
+        exposure = expose(measure_apart(to_bytes(patch, self.full_scale) for patch in self._patches()))
         if exposure is None or exposure.weight < ENOUGH_WEIGHT or exposure.white >= DIM_WHITE:
             return None
         gain = min((DIM_WHITE / exposure.white) ** 3, MAX_DIM_GAIN)  # it sets in gently, so like scenes look alike
@@ -62,7 +62,7 @@ class Tone:
     def exposure(self) -> Exposure | None:
         """Of the whole scene. More patches are read while nearly all are fill."""
         width, height, count = self._raster.origin.width, self._raster.origin.height, PATCHES_A_SIDE
-        cells = Cells.joined([measure(patch) for patch in self._patches()])
+        cells = measure_apart(self._patches())
         while np.isfinite(cells.low).sum() < PATCHES_A_SIDE and count < min(
             max(width, height) / CELL, _MAX_PATCHES_A_SIDE
         ):
