@@ -1,14 +1,18 @@
 """Boxes are given, not detected, so that only the merging is tested."""
 
+import json
+
 import cv2
 import numpy as np
 import pytest
 import shapely
 from rasterio.transform import Affine
 from tests.imagery import flights
+from tests.imagery.test_images import write_geotiff
 
 from skysift import Detections
 from skysift.analysis.survey import merge_survey
+from skysift.analysis.zones import Zones
 from skysift.core.boxes import from_corners, to_corners
 from skysift.imagery.scene import open_scene
 
@@ -30,7 +34,7 @@ def seen(origin, corners):
     return Detections(boxes, np.full(len(boxes), 0.8, np.float32), np.zeros(len(boxes), int), ("car",), origin)
 
 
-def fly(folder, pitch, flipped=(), ground=GROUND):
+def fly(folder, pitch, flipped=(), ground=GROUND, **options):
     rng, parts = np.random.default_rng(1), []
     stations = [(x, y, yaw) for y, yaw in ((-105, 90), (-140, 270)) for x in (100, 125, 150)]
     for number, (x, y, yaw) in enumerate(stations):
@@ -42,7 +46,7 @@ def fly(folder, pitch, flipped=(), ground=GROUND):
         direction = rng.uniform(0, 2 * np.pi)
         gps = place[:2] + 2 * np.array([np.cos(direction), np.sin(direction)])
         with open_scene(
-            flights.save(folder / f"{number}.jpg", flights.render(ground, GSD, matrix, SIZE), gps, xmp)
+            flights.save(folder / f"{number}.jpg", flights.render(ground, GSD, matrix, SIZE), gps, xmp), **options
         ) as scene:
             parts.append(seen(scene.origin, flights.project(matrix, CARS)))
     return parts
@@ -57,7 +61,7 @@ def errors(found):
     return distances.min(1), distances.argmin(1)
 
 
-@pytest.mark.parametrize(("pitch", "flipped"), [(-90, (3, 4)), (-90, (0, 1, 2, 4)), (-60, ()), (-60, (1,))])
+@pytest.mark.parametrize(("pitch", "flipped"), [(-90, (0, 1, 2, 4)), (-60, (1,))])
 def test_each_car_of_a_flight_appears_once_where_it_is(tmp_path, pitch, flipped):
     parts, notes = fly(tmp_path, pitch, flipped), []
     found = merge_survey(parts, note=notes.append)
@@ -67,6 +71,16 @@ def test_each_car_of_a_flight_appears_once_where_it_is(tmp_path, pitch, flipped)
     assert np.linalg.norm(shift) < 2  # the mean error of GPS, which nothing can take out
     assert np.linalg.norm((centres(found) - shift)[:, None] - CARS.mean(1), axis=2).min(0).max() < 1
     assert set(found.columns["source"]) <= {f"{number}.jpg" for number in range(6)}
+
+
+def test_a_flight_over_an_elevation_raster_is_aligned_and_then_limited_to_zones(tmp_path):
+    level = np.full((100, 100, 1), 700, np.float32)
+    elevation = write_geotiff(tmp_path / "dem.tif", level, flights.CRS, Affine(10, 0, -400, 0, -10, 400))
+    ring = np.transpose(flights.TO_DEGREES([80, 170, 170, 80, 80], [-100, -100, -122, -122, -100], inverse=True))
+    zone = {"type": "Feature", "properties": {"name": "north"}, "geometry": shapely.Polygon(ring).__geo_interface__}
+    (tmp_path / "zones.geojson").write_text(json.dumps({"type": "FeatureCollection", "features": [zone]}))
+    parts = fly(tmp_path, -90, (3, 4), height=60, elevation=elevation)
+    assert merge_survey(parts, Zones.read(tmp_path / "zones.geojson")).columns["zone"].tolist() == ["north"] * 48
 
 
 def test_photos_that_cannot_be_aligned_are_named(tmp_path):

@@ -70,7 +70,7 @@ def _neighbours(photos: Sequence[Origin], places: Floats) -> list[tuple[int, int
     """Pairs that could overlap whichever way they face; near by their cameras, or by the ground that they look at."""
     footprints = [footprint(photo) for photo in photos]
     reaches = np.array([np.linalg.norm(points, axis=1).max() for points in footprints])
-    pairs = set()
+    pairs: set[tuple[int, int]] = set()
     for index in range(len(photos)):
         within = np.flatnonzero(np.linalg.norm(places - places[index], axis=1) < reaches + reaches[index])
         within = within[within != index]

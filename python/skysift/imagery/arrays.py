@@ -66,7 +66,7 @@ def open_array(array: np.ndarray, bands: tuple[int, ...] | None) -> Raster:
     described = Bands("the image", width, height, [dtype] * count, read, roles=roles)
     if is_masked:  # as rasterio reads with masked=True
         mask = np.ma.getmaskarray(array)
-        hidden = mask if mask.ndim == 2 else mask.all(0 if bands_first else 2)
+        hidden = mask if mask.ndim == 2 else np.asarray(mask.all(0 if bands_first else 2))
         if dtype == np.uint8 and (values[hidden] == array.fill_value).all():  # type: ignore[attr-defined]
             described = replace(described, nodata=[float(array.fill_value)] * count)  # type: ignore[attr-defined]
         else:
@@ -153,8 +153,8 @@ def _stacked(dataset: Any) -> Any:
 
 def _placed(array: Any, x: str, y: str) -> Georeference | None:
     """By the CF conventions, which rioxarray follows. The coordinates go first, since they follow any slicing."""
-    mapping = next((coordinate.attrs for coordinate in array.coords.values() if "crs_wkt" in coordinate.attrs), {})
-    if not (crs := mapping.get("crs_wkt") or array.attrs.get("crs")):
+    named = (coordinate.attrs.get("crs_wkt") for coordinate in array.coords.values())
+    if not (crs := next(filter(None, named), array.attrs.get("crs"))):
         return None
     if all(name in array.coords and array.sizes[name] > 1 for name in (x, y)):
         xs, ys = (array[name].to_numpy().astype(np.float64) for name in (x, y))  # of the pixels' centres

@@ -9,11 +9,15 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from skysift.core.boxes import Floats
 from skysift.core.georeference import WGS84, Georeference
+
+if TYPE_CHECKING:
+    from pyproj import Geod
 
 MIN_DEPRESSION = 10
 """Degrees. Nearer to the horizon than this, an error of one degree moves a point by over a tenth of its distance."""
@@ -152,7 +156,7 @@ class Camera(Georeference):
 
     def _drops_to(self, terrain: Terrain, rays: Floats) -> Floats:
         """How far each ray descends before it first passes under the ground."""
-        least, most = (self.altitude - extreme(terrain.heights) for extreme in (np.nanmax, np.nanmin))
+        least, most = (self.altitude - float(extreme(terrain.heights)) for extreme in (np.nanmax, np.nanmin))
         drops = np.linspace(max(least - 1, 0), most + 1, _MARCH_STEPS)
         clearances = self.altitude - drops - terrain.at(rays[:, None, :2] * drops[:, None])  # (ray, step)
         under = (clearances <= 0).argmax(1)
@@ -185,7 +189,7 @@ def _degrees_wkt() -> str:
 
 
 @cache
-def _geod():  # type: ignore[no-untyped-def]
+def _geod() -> Geod:
     import pyproj
 
     return pyproj.Geod(ellps="WGS84")

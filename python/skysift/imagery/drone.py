@@ -56,7 +56,8 @@ def locate(
     if lens is None or (altitude is None and not _is_plausible(above_ground)):
         return unplaced(reason)
 
-    camera = Camera(*(position or (0, 0)), above_ground or 0, rotation, lens)
+    longitude, latitude = position or (0, 0)  # the scale needs none
+    camera = Camera(longitude, latitude, above_ground or 0, rotation, lens)
     corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * (origin.width, origin.height)
     if elevation is not None and position:
         camera, problem = _over_terrain(camera, Path(elevation), altitude, corners)

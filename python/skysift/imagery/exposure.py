@@ -71,7 +71,7 @@ def measure(values: np.ndarray) -> Cells:
 
     for _ in range(_BLUR.bit_length() - 1):
         values = cv2.resize(values, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    spots = values.mean(2, dtype=np.float32)
+    spots = values.astype(np.float32) @ np.full(3, 1 / 3, np.float32)
     spots[_by_cell(is_fill, _BLUR // _STRIDE).any((2, 3))] = np.nan
     spots = _by_cell(spots, CELL // _BLUR)
     # Second differences ignore a cloud's soft slope, and their lower quartile is low if any good part is smooth.

@@ -50,7 +50,8 @@ def in_bytes(
     seeds[0] |= wider.top == image.top
     seeds[:, -1] |= wider.right == image.right
     seeds[-1] |= wider.bottom == image.bottom
-    count, patches = cv2.connectedComponents(matching, connectivity=4)
+    count, labels = cv2.connectedComponents(matching, connectivity=4)
+    patches = np.asarray(labels, np.int32)
     is_fill = np.zeros(count, bool)
     is_fill[patches[seeds]] = True
     is_fill[0] = False  # the label of all other pixels

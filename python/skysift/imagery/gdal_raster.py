@@ -124,7 +124,7 @@ class GdalRaster(ChunkedRaster):
 
 def _read_mask_file(mask: File, window: Window) -> np.ndarray:
     with mask.open() as dataset:
-        return gdal_bands.read_bands(dataset, range(1, dataset.count + 1), window).any(2)
+        return gdal_bands.read_bands(dataset, range(1, dataset.count + 1), window).max(2)
 
 
 def _chunk_shapes(dataset: DatasetReader) -> list[tuple[int, int]]:

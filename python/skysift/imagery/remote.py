@@ -49,7 +49,7 @@ def file_at(url: str) -> File:
     scheme, _, rest = url.partition("://")
     scheme = scheme.lower()
     gdal_name = f"/vsi{scheme}/{rest}" if scheme in _UNSIGNED else f"/vsicurl/{scheme}://{rest}"
-    options = {key: value for key, value in _OPTIONS.items() if _setting(key) is None}
+    options: dict[str, Any] = {key: value for key, value in _OPTIONS.items() if _setting(key) is None}
     options |= rasterio.env.getenv() if rasterio.env.hasenv() else {}  # the user's, for the threads that will read
     options.pop("GDAL_CACHEMAX", None)
     options |= {

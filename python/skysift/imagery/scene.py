@@ -147,7 +147,8 @@ class Scene:
     def _raster_at(self, zoom: Zoom) -> Raster:
         if zoom not in self._rasters:
             parent = self._parent_of(zoom)
-            raster = ResampledRaster(self._raster_at(parent), Zoom(zoom.x / parent.x, zoom.y / parent.y), 1 / parent.y)
+            step = Zoom(zoom.x / parent.x, zoom.y / parent.y)
+            raster = ResampledRaster(self._raster_at(parent), step, float(1 / parent.y))
             if self._limits is not None:
                 raster.limit_to(zoom_windows(self._limits, zoom))
             self._rasters[zoom] = raster

@@ -47,8 +47,8 @@ class Tone:
         midtones = count = 0
         for patch in self._patches():
             levels = to_bytes(patch[::2], self.full_scale)
-            midtones += np.count_nonzero((levels > _MIDTONES[0]) & (levels < _MIDTONES[1]))
-            count += np.count_nonzero(levels)
+            midtones += int(np.count_nonzero((levels > _MIDTONES[0]) & (levels < _MIDTONES[1])))
+            count += int(np.count_nonzero(levels))
             if midtones >= max(_MIDTONE_SHARE * count, _MIN_MIDTONES):
                 return None
         exposure = expose(measure_apart(to_bytes(patch, self.full_scale) for patch in self._patches()))
