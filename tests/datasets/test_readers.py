@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import re
 
 import numpy as np
 import pytest
@@ -309,3 +310,14 @@ def test_utf16_is_named_as_the_cause(tmp_path):
     (write_set(tmp_path, "labelme") / "images/a.json").write_text(labelme({"points": BOX}), "utf-16")
     with pytest.raises(SkysiftError, match=r"a\.json is not UTF-8"):
         load_dataset(tmp_path)
+
+
+def test_sets_whose_counts_were_right_and_whose_labels_were_not(shared, command):
+    inputs = shared / "cases/inputs"
+    assert load_dataset(inputs / "roboflow-neighbour/project/cars-v2").scene_names == ("new-train", "new-valid")
+    for kind in ("set", "voc"):
+        (scene,) = load_dataset(inputs / "exif-labels" / kind).scenes
+        shown = ImageOps.exif_transpose(Image.open(scene.image)).convert("L")
+        assert np.min(shown.crop(quads.extents(scene.corners)[0].tolist())) > 200  # all of it is on the white patch
+    assert "a.txt, line 1" in command("data", "stats", inputs / "yolo-score-and-id/set")[2][0]
+    assert re.search("320 x 200.*160 x 100", command("data", "stats", inputs / "coco-size/set")[2][0])

@@ -2,6 +2,7 @@
 
 import shutil
 import zipfile
+from dataclasses import replace
 
 import pytest
 from PIL import Image
@@ -25,6 +26,7 @@ def test_splits_of_a_yaml_file(tmp_path):
     assert load_dataset(tmp_path).scene_names == ("a", "b")
     with pytest.raises(SkysiftError, match="no split 'train70'"):
         load_dataset(f"{tmp_path}:train70")
+    Image.radial_gradient("L").save(tmp_path / "valid/images/b.png")
     shutil.copy(tmp_path / "valid/images/b.png", tmp_path / "train/images/c.png")
     with pytest.raises(SkysiftError, match="share an image"):
         load_dataset(tmp_path, "train")
@@ -163,3 +165,21 @@ def test_a_set_with_one_split_is_read_whole_unless_another_lacks_labels(tmp_path
 def test_an_image_does_not_get_the_labels_of_one_with_a_similar_name(tmp_path):
     dataset = load_dataset(write(write_yolo(tmp_path, ["images/20240101-a.png"]), {}, ["images/a.png"]))
     assert [len(scene.names) for scene in dataset.scenes] == [1, 0]
+
+
+@pytest.mark.parametrize(("name", "side"), [("1", 192), ("1", 96), ("other", 192)])
+def test_a_re_encoded_copy_is_refused(toy_set, name, side):
+    first, second = toy_set(0, 2), toy_set(1, 1)
+    Image.open(first / "images/1.png").resize((side, side)).save(second / f"images/{name}.jpg", quality=80)
+    shutil.copy(first / "labelTxt/1.txt", second / f"labelTxt/{name}.txt")
+    with pytest.raises(SkysiftError, match="re-encoded copy"):
+        require_disjoint([load_dataset(first)], load_dataset(second))
+
+
+def test_overlapping_tiles_are_refused(toy_set, command, tmp_path):
+    for seed in range(2):
+        command("data", "tile", toy_set(seed, 1), "-o", tmp_path / str(seed), "--tile", 128, "--overlap", 64)
+    tiles, namesakes = load_dataset(tmp_path / "0"), load_dataset(tmp_path / "1")
+    require_disjoint([tiles], namesakes)
+    with pytest.raises(SkysiftError, match="overlaps"):
+        require_disjoint([replace(tiles, scenes=tiles.scenes[:1])], replace(tiles, scenes=tiles.scenes[1:]))
