@@ -44,6 +44,8 @@ with rasterio.open("map.tif", "w", "GTiff", width, height, 3, dtype="uint8", til
     raster.write(scene.transpose(2, 0, 1))
 run("detect map.tif -o map.gpkg -o map.geojson -o map.html")
 assert pyogrio.read_info("map.gpkg")["features"] == pyogrio.read_info("map.geojson")["features"] >= LEAST_OBJECTS
+run("detect still.jpg map.tif -o results/")
+assert len(list(Path("results").glob("[!.]*"))) >= 2
 
 with av.open("flight.mp4", "w") as video:
     stream = video.add_stream("libx264", 10, width=width, height=height)

@@ -2,6 +2,9 @@
 
 Arrays have shape (B, C, H, W), are all float16 or all float32, and may have any strides; channels-last is the fast
 layout. Given `out` and `stream`, an operation only enqueues one kernel, so it can be captured in a CUDA graph.
+
+Each returns `out`, or without it a new channels-last array. Each raises `OptionError` for a wrong shape, type or
+device, and `BackendError` if CUDA fails.
 """
 
 from __future__ import annotations
@@ -33,17 +36,17 @@ def asff_fuse(
     """The sum of the sources weighted by the softmax of their one-channel logits, each pair `factor` times coarser."""
     if not 1 <= len(sources) == len(logits) == len(factors) <= cuda.MAX_SOURCES:
         raise OptionError(f"sources, logits and factors must have one length, from 1 to {cuda.MAX_SOURCES}")
-    factors = [_whole(factor, "each factor") for factor in factors]
-    call = _Call(sources[0], "sources[0]")
-    batch, channels, rows, columns = call.shape
+    factors = [_checked_int(factor, "each factor") for factor in factors]
+    operands = _Operands(sources[0], "sources[0]")
+    batch, channels, rows, columns = operands.shape
     shape = (batch, channels, rows * factors[0], columns * factors[0])
     values, weights = [], []
     for index, factor in enumerate(factors):
         coarse = _coarser(shape, factor)
-        values.append(call.read(sources[index], f"sources[{index}]", coarse) if index else call.first)
-        weights.append(call.read(logits[index], f"logits[{index}]", (batch, 1, *coarse[2:])))
-    with call.writing([out], shape, stream) as (launch, (out,), (target,)):
-        cuda.asff_fuse(call.type, values, weights, factors, target, launch.stream)
+        values.append(operands.read(sources[index], f"sources[{index}]", coarse) if index else operands.first)
+        weights.append(operands.read(logits[index], f"logits[{index}]", (batch, 1, *coarse[2:])))
+    with operands.writing([out], shape, stream) as (launch, (out,), (target,)):
+        cuda.asff_fuse(operands.type, values, weights, factors, target, launch.stream)
     return out
 
 
@@ -59,24 +62,24 @@ def cbam_channel_pool(
 
     A window is centred on its block and ends at the map's edge. With `window` 0 the map is one block.
     """
-    cell, window = _whole(cell, "cell"), _whole(window, "window", least=0)
+    cell, window = _checked_int(cell, "cell"), _checked_int(window, "window", least=0)
     if window and window % 2 == 0:
         raise OptionError(f"window must be odd or 0, not {window}")
     if out is not None and len(out) != 2:
         raise OptionError("out must be two arrays, for the mean and the maximum")
-    call = _Call(x, "x")
-    batch, channels, rows, columns = call.shape
+    operands = _Operands(x, "x")
+    batch, channels, rows, columns = operands.shape
     if not window and not rows * columns:
         raise OptionError("x has no pixels to pool")
-    shape = _coarser(call.shape, cell) if window else (batch, channels, 1, 1)
+    shape = _coarser(operands.shape, cell) if window else (batch, channels, 1, 1)
     may_split = not window and out is None and batch > 0
     splits = max(min(rows * columns // SPLIT_PIXELS, MAX_SPLIT_BLOCKS // batch), 1) if may_split else 1
-    with call.writing([None, None] if out is None else out, shape, stream) as (launch, (mean, peak), targets):
+    with operands.writing([None, None] if out is None else out, shape, stream) as (launch, (mean, peak), targets):
         partial = DeviceArray.contiguous(0, (batch, splits, channels, 2), "float32")
         if splits > 1:
             partial = view(launch.empty(partial), "scratch")
         cuda.cbam_channel_pool(
-            call.type, call.first, cell, window, targets[0], targets[1], splits, partial.pointer, launch.stream
+            operands.type, operands.first, cell, window, targets[0], targets[1], splits, partial.pointer, launch.stream
         )
     return mean, peak
 
@@ -88,10 +91,10 @@ def cbam_spatial_pool(
 
     `gate` is (B, C, H / cell, W / cell), or (B, C, 1, 1) for one gate over the whole map.
     """
-    cell, call = _whole(cell, "cell"), _Call(x, "x")
-    gates = _read_gate(call, gate, cell)
-    with call.writing([out], (call.shape[0], 2, *call.shape[2:]), stream) as (launch, (out,), (target,)):
-        cuda.cbam_spatial_pool(call.type, call.first, gates, cell, target, launch.stream)
+    cell, operands = _checked_int(cell, "cell"), _Operands(x, "x")
+    gates = _read_gate(operands, gate, cell)
+    with operands.writing([out], (operands.shape[0], 2, *operands.shape[2:]), stream) as (launch, (out,), (target,)):
+        cuda.cbam_spatial_pool(operands.type, operands.first, gates, cell, target, launch.stream)
     return out
 
 
@@ -105,11 +108,11 @@ def cbam_gate(
     stream: Stream | None = None,
 ) -> CudaArray:
     """`x` times its block's `gate`, times the sigmoid of the (B, 1, H, W) `logits`. `out` may be `x`."""
-    cell, call = _whole(cell, "cell"), _Call(x, "x")
-    gates = _read_gate(call, gate, cell)
-    attention = call.read(logits, "logits", (call.shape[0], 1, *call.shape[2:]))
-    with call.writing([out], call.shape, stream) as (launch, (out,), (target,)):
-        cuda.cbam_gate(call.type, call.first, gates, attention, cell, target, launch.stream)
+    cell, operands = _checked_int(cell, "cell"), _Operands(x, "x")
+    gates = _read_gate(operands, gate, cell)
+    attention = operands.read(logits, "logits", (operands.shape[0], 1, *operands.shape[2:]))
+    with operands.writing([out], operands.shape, stream) as (launch, (out,), (target,)):
+        cuda.cbam_gate(operands.type, operands.first, gates, attention, cell, target, launch.stream)
     return out
 
 
@@ -117,7 +120,7 @@ Fields = tuple[int, ...]
 """`Map` in csrc/cuda/ops.h."""
 
 
-class _Call:
+class _Operands:
     """The arrays of one operation, each checked against the first."""
 
     def __init__(self, array: CudaArray, name: str) -> None:
@@ -154,9 +157,9 @@ class _Call:
             yield launch, list(outputs), targets
 
 
-def _read_gate(call: _Call, gate: CudaArray, cell: int) -> Fields:
-    seen, whole = view(gate, "gate"), (*call.shape[:2], 1, 1)
-    return call.read(seen, "gate", whole if seen.shape == whole else _coarser(call.shape, cell))
+def _read_gate(operands: _Operands, gate: CudaArray, cell: int) -> Fields:
+    seen, whole = view(gate, "gate"), (*operands.shape[:2], 1, 1)
+    return operands.read(seen, "gate", whole if seen.shape == whole else _coarser(operands.shape, cell))
 
 
 def _coarser(shape: tuple[int, ...], factor: int) -> tuple[int, ...]:
@@ -166,7 +169,7 @@ def _coarser(shape: tuple[int, ...], factor: int) -> tuple[int, ...]:
     return batch, channels, rows // factor, columns // factor
 
 
-def _whole(value: int, name: str, least: int = 1) -> int:
+def _checked_int(value: int, name: str, least: int = 1) -> int:
     if not isinstance(value, Integral) or not least <= value <= 2**15:
         raise OptionError(f"{name} must be an integer from {least} to {2**15}, not {value!r}")
     return int(value)

@@ -14,16 +14,20 @@ from skysift.errors import OptionError
 
 
 def iou(a: ArrayLike, b: ArrayLike) -> Floats:
-    """The exact IoU of each of N boxes with each of M, as (N, M). A box without area overlaps nothing."""
+    """The exact IoU of each of N boxes with each of M, as (N, M). A box without area overlaps nothing.
+
+    Args:
+        a: (N, 5) boxes as cx, cy, w, h and angle in radians.
+        b: (M, 5) boxes.
+
+    Raises:
+        OptionError: A shape is wrong, a value is not finite, or a side is negative.
+    """
     return _cpu.iou_matrix(_boxes(a, "a"), _boxes(b, "b"))
 
 
 def nms(boxes: ArrayLike, scores: ArrayLike, class_ids: ArrayLike, threshold: float, metric: str = "diou") -> Integers:
-    """Greedy suppression within each class. Returns the kept indices, best first.
-
-    A box goes when its `metric` ("diou" or "iou") with a better kept box is at least `threshold`.
-    Of equal scores, the lower index is the better.
-    """
+    """`skysift.ops.nms` for arrays in host memory."""
     check_nms_rule(threshold, metric)
     rows = _boxes(boxes, "boxes")
     values = _finite(scores, "scores", ())
@@ -40,7 +44,7 @@ def batched_nms(
     threshold: float,
     metric: str = "diou",
 ) -> Integers:
-    """`nms` over the boxes of many images at once: boxes of different images never suppress each other."""
+    """`skysift.ops.batched_nms` for arrays in host memory."""
     rows = _boxes(boxes, "boxes")
     classes, images = (
         np.unique(_ids(ids, name, len(rows)), return_inverse=True)[1]
@@ -52,7 +56,18 @@ def batched_nms(
 def intersections(
     a: ArrayLike, groups_a: ArrayLike, b: ArrayLike, groups_b: ArrayLike
 ) -> tuple[Integers, Integers, Floats]:
-    """Each overlapping pair from one group, of (N, 4, 2) and (M, 4, 2) quadrilaterals: index, index, shared area."""
+    """Find the pairs of quadrilaterals that overlap and belong to one group.
+
+    Args:
+        a, b: (N, 4, 2) and (M, 4, 2) corners.
+        groups_a, groups_b: (N,) and (M,) integers, such as the number of each one's image.
+
+    Returns:
+        For each pair, its index in `a`, its index in `b`, and the shared area.
+
+    Raises:
+        OptionError: A shape is wrong or a value is not finite.
+    """
     first, second = _finite(a, "a", (4, 2)), _finite(b, "b", (4, 2))
     return _cpu.intersections(
         first, _ids(groups_a, "groups_a", len(first)), second, _ids(groups_b, "groups_b", len(second))
@@ -60,7 +75,19 @@ def intersections(
 
 
 def decode(heads: Sequence[Floats], manifest: Manifest, min_score: float) -> tuple[Floats, Floats, Integers]:
-    """Boxes, scores and class ids of the cells that reach `min_score`, from one image's (H, W, channels) heads."""
+    """Turn the network's outputs for one image into boxes, before NMS.
+
+    Args:
+        heads: An (H, W, 7 + classes) array for each of the manifest's strides.
+        manifest: The model's.
+        min_score: Cells that score less are left out.
+
+    Returns:
+        (N, 5) boxes in pixels of the network's input, (N,) scores and (N,) class ids.
+
+    Raises:
+        OptionError: The heads do not fit the manifest.
+    """
     channels = BOX_CHANNELS + len(manifest.classes)
     if [head.shape[2:] for head in heads] != [(channels,)] * len(manifest.strides):
         raise OptionError(f"expected {len(manifest.strides)} heads of shape (H, W, {channels})")

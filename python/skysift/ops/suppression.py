@@ -26,11 +26,22 @@ def nms(
     *,
     stream: Stream | None = None,
 ) -> Any:
-    """Greedy suppression within each class. Returns the kept indices, best first.
+    """Greedy non-maximum suppression within each class.
 
-    A box goes when its `metric` ("diou" or "iou") with a better kept box is at least `threshold`.
-    Of equal scores, the lower index is the better. For CUDA arrays the work is done on `stream`,
-    which is then waited for, and the indices stay on the GPU.
+    Args:
+        boxes: (N, 5) as cx, cy, w, h and angle in radians.
+        scores: (N,). Of equal scores, the lower index is the better.
+        class_ids: (N,) integers.
+        threshold: A box goes when its overlap with a better kept box is at least this. Above 0 and at most 1.
+        metric: The overlap: "diou" or "iou".
+        stream: For CUDA arrays, where the work is done. It is then waited for.
+
+    Returns:
+        The kept indices, best first. They are on the GPU if the arrays are.
+
+    Raises:
+        OptionError: A shape or type is wrong, a value is not finite, or a side is negative.
+        BackendError: CUDA failed.
     """
     if any(map(is_on_gpu, (boxes, scores, class_ids))):
         return _on_gpu(boxes, scores, {"class_ids": class_ids}, threshold, metric, stream)
@@ -47,7 +58,7 @@ def batched_nms(
     *,
     stream: Stream | None = None,
 ) -> Any:
-    """`nms` over the boxes of many images at once: boxes of different images never suppress each other."""
+    """`nms` over the boxes of many images at once. Boxes of different `image_ids`, (N,), never suppress each other."""
     if any(map(is_on_gpu, (boxes, scores, class_ids, image_ids))):
         return _on_gpu(boxes, scores, {"class_ids": class_ids, "image_ids": image_ids}, threshold, metric, stream)
     return host.batched_nms(boxes, scores, class_ids, image_ids, threshold, metric)
