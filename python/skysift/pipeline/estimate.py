@@ -15,6 +15,7 @@ from skysift.pipeline import scales
 from skysift.pipeline.merge import merge_passes
 from skysift.pipeline.passes import ByZoom, Passes, Steps
 from skysift.pipeline.request import WEAK_SCORE, Request
+from skysift.pipeline.sharpness import is_oversampled
 
 SMALL_PIXELS = 3_000_000
 """Up to here, a whole pass at the image's own scale costs little more than a probe would."""
@@ -24,80 +25,90 @@ SAMPLE_SIDE, SAMPLES_ACROSS = 1280, 3
 """An image that is too large to hold is judged by a square grid of patches."""
 MAX_SPREAD = 30
 """A class whose longest objects are over this many times its shortest, as ships are, says nothing of the resolution."""
-MIN_EVIDENCE, STRONG_EVIDENCE = 1.0, 4.0
+MIN_EVIDENCE, STRONG_EVIDENCE = 0.6, 3.0
 """Sums of `_weights`: for an estimate; and to leave out the pass at the image's own scale on the word of a probe."""
 SHRINKING_LOSS = 0.1
 """The share of the evidence that shrinking may leave at less than a good length."""
+MIN_OWN_ZOOM = 1 / 8
+MIN_HINTS = 1.0
+"""The sum of the scores of very small boxes that is worth an enlarged probe."""
 ENLARGING_GAIN = 1.3
 """How many times as much an enlarged probe must find, for the whole image to be enlarged."""
 
 
 def find_scale(passes: Passes) -> Steps[Scale]:
     """Chooses the passes for an image. Most of what it runs on the way are those passes themselves."""
-    request, scene = passes.request, passes.pyramid.scene
-    own, *coarse = scales.with_coarser(request, 1, passes.side)
-    found: ByZoom = {}
-    if coarse and scene.width * scene.height > SMALL_PIXELS and passes.pyramid.is_held:
+    request, pyramid = passes.request, passes.pyramid
+    own, *coarse = scales.with_coarser(request, _own_zoom(passes), passes.side)
+    if coarse and pyramid.is_held and pyramid.view(own).width * pyramid.view(own).height > SMALL_PIXELS:
         found = yield from passes.cover(coarse)
-        if scale := (yield from _confirmed_shrinking(passes, found)):
+        if scale := (yield from _confirmed_shrinking(passes, found, own)):
             return scale
-    if passes.pyramid.is_held or passes.zones is not None:
+    if pyramid.is_held or passes.zones is not None:
         found = yield from passes.cover([own, *coarse])
     else:
         found = yield from passes.probe({zoom: _samples(passes, zoom) for zoom in (own, *coarse[:2])})
-    gsd, finest = _judge(merge_passes(found, request), request, MIN_EVIDENCE)
-    if finest == 1 and (yield from _enlarging_pays(passes, found[1], gsd)):
-        finest = 2
-    return _scale(passes, finest, gsd, found)
+    gsd, finest = _judge(merge_passes(found, request), request, own, MIN_EVIDENCE)
+    if finest == own and (yield from _enlarging_pays(passes, found[own], own, gsd)):
+        finest = 2 * own
+    return _scale(finest, gsd, [own, *coarse])
 
 
-def _confirmed_shrinking(passes: Passes, coarse: ByZoom) -> Steps[Scale | None]:
+def _own_zoom(passes: Passes) -> float:
+    """1, or less for an image that was enlarged: networks see things that are not there in its smooth blobs."""
+    zoom, pyramid = 1.0, passes.pyramid
+    while pyramid.is_held and passes.zones is None and zoom > MIN_OWN_ZOOM and is_oversampled(pyramid.view(zoom)):
+        zoom /= 2
+    return zoom
+
+
+def _confirmed_shrinking(passes: Passes, coarse: ByZoom, own: float) -> Steps[Scale | None]:
     """The scale of very fine imagery, if coarse passes suggest that it is, and a probe at its own scale agrees."""
     request = passes.request
     seen = merge_passes(coarse, request)
-    if _judge(seen, request, STRONG_EVIDENCE)[1] == 1:
+    if _judge(seen, request, own, STRONG_EVIDENCE)[1] == own:
         return None
-    windows = _busiest(passes, seen, _weights(seen, request), zoom=1)
-    probed = yield from passes.probe({1: windows})
-    both = merge_passes(probed | coarse, request)
-    if _judge(both[_are_in(both, windows, passes, 1)], request, MIN_EVIDENCE)[1] == 1:
+    windows = _busiest(passes, seen, _weights(seen, request), own)
+    both = merge_passes((yield from passes.probe({own: windows})) | coarse, request)
+    if _judge(both[_are_in(both, windows, passes, own)], request, own, MIN_EVIDENCE)[1] == own:
         return None
-    gsd, finest = _judge(both, request, STRONG_EVIDENCE)
-    return _scale(passes, finest, gsd, coarse) if finest < 1 else None
+    gsd, finest = _judge(both, request, own, STRONG_EVIDENCE)
+    return _scale(finest, gsd, coarse) if finest < own else None
 
 
-def _enlarging_pays(passes: Passes, found: Detections, gsd: float | None) -> Steps[bool]:
-    """Whether a probe at a zoom of 2 finds clearly more where the image's own scale hints at very small objects."""
-    request = passes.request
-    if gsd and scales.for_resolution(request, gsd, passes.side).zooms[0] < 1:
+def _enlarging_pays(passes: Passes, found: Detections, own: float, gsd: float | None) -> Steps[bool]:
+    """Whether a probe at twice the zoom finds clearly more, where the image's own scale hints at very small objects."""
+    request, zoom = passes.request, 2 * own
+    if gsd and scales.for_resolution(request, gsd, passes.side).zooms[0] < own:
         return False
-    hints = np.where(_are_small(found, request) & (found.scores >= WEAK_SCORE), found.scores, 0)
-    if hints.sum() < MIN_EVIDENCE:
+    hints = np.where(_are_small(found, request, own) & (found.scores >= WEAK_SCORE), found.scores, 0)
+    if hints.sum() < MIN_HINTS:
         return False
-    windows = _busiest(passes, found, hints, zoom=2)
-    enlarged = (yield from passes.probe({2: windows}))[2]
+    windows = _busiest(passes, found, hints, zoom)
+    enlarged = (yield from passes.probe({zoom: windows}))[zoom]
     before, after = (
-        _weights(boxes, request)[_are_small(boxes, request) & _are_in(boxes, windows, passes, 2)].sum()
+        _weights(boxes, request)[_are_small(boxes, request, own) & _are_in(boxes, windows, passes, zoom)].sum()
         for boxes in (found, enlarged)
     )
-    return bool(after >= ENLARGING_GAIN * before + MIN_EVIDENCE)
+    return bool(after >= ENLARGING_GAIN * before + MIN_HINTS)
 
 
-def _scale(passes: Passes, finest: float, gsd: float | None, run: Iterable[float]) -> Scale:
+def _scale(finest: float, gsd: float | None, run: Iterable[float]) -> Scale:
     """Coarser passes that have been run cost nothing more, so they stay."""
     return Scale((finest, *sorted((zoom for zoom in run if zoom < finest), reverse=True)), gsd)
 
 
-def _judge(found: Detections, request: Request, needed: float) -> tuple[float | None, float]:
-    """The resolution that the boxes imply, and the finest zoom, up to 1, that they and the wanted classes need."""
+def _judge(found: Detections, request: Request, own: float, needed: float) -> tuple[float | None, float]:
+    """The resolution that the boxes imply, and the finest zoom, up to `own`, that they and the wanted classes need."""
     sizes, weights, lengths = request.sizes, _weights(found, request), found.columns["sides"][:, 0]
+    weights = weights * np.sqrt(own / found.columns["zoom"])  # a coarse pass has fewer cells in which to be wrong
     gsd = _implied_gsd(found, weights, request, needed)
     if gsd is None:
-        return None, 1
-    finest = min(scales.for_resolution(request, gsd, 1).zooms[0], 1)
+        return None, own
+    finest = min(scales.for_resolution(request, gsd, 1).zooms[0], own)
     # Buses alone imply too fine a resolution for the cars among them.
-    too_short = sizes.good_px[found.class_ids, 0] / lengths
-    while finest < 1 and weights[too_short > finest].sum() > SHRINKING_LOSS * weights.sum():
+    too_short = sizes.enough_px[found.class_ids] / lengths
+    while finest < own and weights[too_short > finest].sum() > SHRINKING_LOSS * weights.sum():
         finest *= 2
     return gsd, finest
 
@@ -119,13 +130,14 @@ def _implied_gsd(found: Detections, weights: Floats, request: Request, needed: f
 
 
 def _weights(found: Detections, request: Request) -> Floats:
-    """How much each box counts as evidence: nothing below its class's own threshold, and its score from there."""
-    return np.where(found.scores >= request.confident[found.class_ids], found.scores, 0)
+    """How much each box counts as evidence: from nothing at its class's own threshold, to 1 at a score of 1."""
+    thresholds = request.confident[found.class_ids]
+    return np.maximum(found.scores - thresholds, 0) / np.maximum(1 - thresholds, 1e-6)
 
 
-def _are_small(found: Detections, request: Request) -> np.ndarray:
-    """Which boxes are of a wanted class, and too short to be seen well at the image's own scale."""
-    lengths = found.columns["sides"][:, 0]
+def _are_small(found: Detections, request: Request, zoom: float) -> np.ndarray:
+    """Which boxes are of a wanted class, and too short to be seen well at that zoom."""
+    lengths = found.columns["sides"][:, 0] * zoom
     return request.wanted[found.class_ids] & (lengths < request.sizes.enough_px[found.class_ids])
 
 
