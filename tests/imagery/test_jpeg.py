@@ -11,6 +11,7 @@ from PIL import Image
 from tests.imagery.test_images import PIXELS
 
 from skysift import SkysiftError
+from skysift.imagery import sources
 from skysift.imagery.scene import read_image
 
 
@@ -36,6 +37,15 @@ UNTIDY = {
 def test_an_untidy_file_gives_the_same_pixels(capfd, fault, options):
     data = encoded(**options)
     np.testing.assert_array_equal(read_image(UNTIDY[fault](data)), read_image(data))
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("fault", UNTIDY)
+def test_so_does_one_that_is_streamed(monkeypatch, capfd, fault):
+    data = encoded(subsampling=0)  # the two decoders enlarge chroma differently
+    expected = read_image(data)
+    monkeypatch.setattr(sources, "STREAMED_JPEG_PIXELS", 0)
+    np.testing.assert_allclose(read_image(UNTIDY[fault](data)).astype(int), expected, atol=2)
     assert capfd.readouterr().err == ""
 
 

@@ -23,6 +23,7 @@ from skysift.imagery import gdal_bands, placement
 from skysift.imagery.bands import Colours
 from skysift.imagery.chunks import CHUNK_PIXELS, SMALL_CHUNK, ChunkedRaster
 from skysift.imagery.gdal import File, pixel_bytes
+from skysift.imagery.raster import Raster
 
 MAX_THREADS = 8
 VRT_CHUNK = (512, 4096)
@@ -33,7 +34,16 @@ process. Closing a dataset frees its blocks. So a file is opened anew after this
 
 
 class GdalRaster(ChunkedRaster):
-    def __init__(self, file: File, origin_image: object, bands: tuple[int, ...] | None, max_pixels: int | None) -> None:
+    def __init__(
+        self,
+        file: File,
+        origin_image: object,
+        bands: tuple[int, ...] | None,
+        max_pixels: int | None,
+        fallback: Raster | None = None,
+    ) -> None:
+        """`fallback` gives the same image from the first chunk on that GDAL refuses."""
+        self._fallback, self._has_failed = fallback, False
         self._file_to_read, self.resources = file, ExitStack()
         """What is closed with it."""
         self._datasets: dict[tuple[int, int], tuple[DatasetReader, int]] = {}  # by thread and band; with bytes read
@@ -46,9 +56,19 @@ class GdalRaster(ChunkedRaster):
         self._pool = ThreadPoolExecutor(self._threads, "skysift-decode")
 
     def decode(self, chunk: Window) -> np.ndarray:
-        return (self._decoding.pop(chunk, None) or self._start(chunk)).result()
+        if not self._has_failed:
+            try:
+                return (self._decoding.pop(chunk, None) or self._start(chunk)).result()
+            except InputError:
+                if self._fallback is None:
+                    raise
+                self._has_failed = True
+        assert self._fallback is not None
+        return self._fallback.read(chunk)
 
     def _expect(self, chunks: Iterator[Window]) -> None:
+        if self._has_failed:
+            return
         started = self._decoding
         self._decoding = {
             chunk: started.get(chunk) or self._start(chunk) for chunk in islice(chunks, self._threads + 1)
@@ -58,6 +78,7 @@ class GdalRaster(ChunkedRaster):
         super().close()
         self._pool.shutdown(cancel_futures=True)
         self._decoding.clear()
+        self._fallback = None
         self._close_files()
 
     def _open(self, origin_image: object, bands: tuple[int, ...] | None, max_pixels: int | None) -> None:

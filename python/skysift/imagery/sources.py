@@ -5,8 +5,10 @@ from __future__ import annotations
 import io
 import os
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +20,7 @@ from skysift.imagery import arrays, signatures
 from skysift.imagery.exif import Header, header_of, read_header
 from skysift.imagery.images import is_url
 from skysift.imagery.jpeg import JpegRaster
-from skysift.imagery.raster import Raster
+from skysift.imagery.raster import MAX_WHOLE_PIXELS, Raster
 
 STREAMED_JPEG_PIXELS = 128 << 20
 """A larger JPEG is streamed by GDAL, if it can be."""
@@ -62,22 +64,15 @@ def _open_path(path: Path, bands: tuple[int, ...] | None, max_pixels: int | None
     driver, name = signatures.identify(path), str(path)
     with path.open("rb") as file:
         header = read_header(file, driver)
-    if driver == "JPEG" and _fits_memory(header) and not _has_beside(name, (".msk", ".MSK")):
-        assert header.size
-        origin = Origin(path, *header.size, bands)
-        if _has_beside(name.removesuffix(path.suffix), (f"{path.suffix}.aux.xml", *_JPEG_SIDECARS)):
-            from skysift.imagery.placement import read_georeference
+    if header.size is None or _has_beside(name, (".msk", ".MSK")):
+        return Opened(_open_with_gdal(path, name, bands, max_pixels), name, header)
+    origin = Origin(path, *header.size, bands)
+    if _has_beside(name.removesuffix(path.suffix), (f"{path.suffix}.aux.xml", *_JPEG_SIDECARS)):
+        from skysift.imagery.placement import read_georeference
 
-            georeference, notes = read_georeference(path)
-            origin = replace(origin, georeference=georeference, notes=notes)
-        return Opened(JpegRaster(path.read_bytes, name, origin, header.is_progressive), name, header)
-    from skysift.imagery.gdal import File
-    from skysift.imagery.gdal_raster import GdalRaster
-
-    with ExitStack() as resources:
-        raster = GdalRaster(File.at(path, resources), path, bands, max_pixels)
-        raster.resources.push(resources.pop_all())
-    return Opened(raster, name, header)
+        georeference, notes = read_georeference(path)
+        origin = replace(origin, georeference=georeference, notes=notes)
+    return Opened(_open_jpeg(path.read_bytes, name, origin, header), name, header)
 
 
 def _open_bytes(content: bytes, name: str, bands: tuple[int, ...] | None, max_pixels: int | None) -> Opened:
@@ -85,17 +80,39 @@ def _open_bytes(content: bytes, name: str, bands: tuple[int, ...] | None, max_pi
     if driver not in signatures.SELF_CONTAINED:
         raise InputError(f"{name} is in the {driver} format, which can name other files, and is read only from a path")
     header = read_header(io.BytesIO(content), driver)
-    if driver == "JPEG" and _fits_memory(header):
-        assert header.size
-        origin = Origin(content, *header.size, bands)
-        return Opened(JpegRaster(lambda: content, name, origin, header.is_progressive), name, header)
+    if header.size is None:
+        return Opened(_open_with_gdal(content, name, bands, max_pixels), name, header)
+    return Opened(_open_jpeg(lambda: content, name, Origin(content, *header.size, bands), header), name, header)
+
+
+def _open_jpeg(read_content: Callable[[], bytes], name: str, origin: Origin, header: Header) -> Raster:
+    """Whole, or else streamed. GDAL cannot tell an untidy JPEG from a damaged one, so one it refuses is read whole."""
+    whole, pixels = partial(JpegRaster, read_content, name, origin, header.is_progressive), origin.width * origin.height
+    if pixels <= STREAMED_JPEG_PIXELS or header.is_progressive:
+        return whole()
+    if pixels > MAX_WHOLE_PIXELS:
+        return _open_with_gdal(origin.image, name, origin.bands)
+    try:
+        return _open_with_gdal(origin.image, name, origin.bands, fallback=whole())
+    except InputError:
+        return whole()
+
+
+def _open_with_gdal(
+    image: Path | bytes,
+    name: str,
+    bands: tuple[int, ...] | None,
+    max_pixels: int | None = None,
+    fallback: Raster | None = None,
+) -> Raster:
     from skysift.imagery.gdal import File
     from skysift.imagery.gdal_raster import GdalRaster
 
     with ExitStack() as resources:
-        raster = GdalRaster(File.holding(content, name, resources), content, bands, max_pixels)
+        file = File.at(image, resources) if isinstance(image, Path) else File.holding(image, name, resources)
+        raster = GdalRaster(file, image, bands, max_pixels, fallback)
         raster.resources.push(resources.pop_all())
-    return Opened(raster, name, header)
+    return raster
 
 
 def _open_url(url: str, bands: tuple[int, ...] | None, max_pixels: int | None) -> Opened:
@@ -126,10 +143,6 @@ def _open_dataset(dataset: Any, bands: tuple[int, ...] | None) -> Opened:
 
 def _has_beside(stem: str, endings: tuple[str, ...]) -> bool:
     return any(os.access(stem + ending, os.F_OK) for ending in endings)  # text is far quicker than paths
-
-
-def _fits_memory(jpeg: Header) -> bool:
-    return jpeg.size is not None and (jpeg.size[0] * jpeg.size[1] <= STREAMED_JPEG_PIXELS or jpeg.is_progressive)
 
 
 def _content_of(file: Any) -> bytes:
