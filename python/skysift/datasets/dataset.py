@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from skysift.core.boxes import Floats, Integers, from_corners
 from skysift.datasets import quads
-from skysift.datasets.classes import class_key, rename_classes  # noqa: F401
+from skysift.datasets.classes import class_key, rename_classes
 from skysift.imagery.scene import Scene, open_scene
 
 MIN_UPRIGHT_SHARE = 0.9
@@ -164,3 +164,10 @@ class Dataset:
         new = dict(zip(self.classes, rename_classes(self.classes, class_map), strict=True))
         scenes = [replace(s, names=np.array([new[name] for name in s.names.tolist()], np.str_)) for s in self.scenes]
         return replace(self, scenes=scenes, declared=tuple(dict.fromkeys(new.values())))
+
+    def with_one_spelling(self) -> Dataset:
+        """The set with classes such as `Car` and `car` merged, under the spelling that comes first."""
+        first = {class_key(name): name for name in reversed(self.classes)}
+        if len(first) == len(self.classes):
+            return self
+        return self.renamed({name: first[class_key(name)] for name in self.classes})

@@ -55,10 +55,8 @@ def scored_part(dataset: Dataset, detected: Sequence[str], rules: Rules) -> Data
     if rules.class_map:
         check_class_map(rules.class_map, [*dataset.classes, *detected])
         dataset, detected = dataset.renamed(rules.class_map), rename_classes(detected, rules.class_map)
-    # Labels that spell a class in two ways are one class, unless the detector tells the two apart.
-    spellings = {class_key(name): name for name in reversed(dataset.classes)}
-    if len(spellings) < len(dataset.classes) and len(set(map(class_key, detected))) == len(set(detected)):
-        dataset = dataset.renamed({name: spellings[class_key(name)] for name in dataset.classes})
+    if len(set(map(class_key, detected))) == len(set(detected)):  # else the detector tells such spellings apart
+        dataset = dataset.with_one_spelling()
     if rules.classes is not None:
         ids = find_classes(rules.classes, dataset.classes)
         if (ids < 0).any():

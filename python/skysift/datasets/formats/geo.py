@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import shapely
-import shapely.affinity
 
-from skysift.core.georeference import WGS84, reproject
+from skysift.core.georeference import WGS84
 from skysift.core.origin import Origin
 from skysift.datasets import quads
 from skysift.datasets.dataset import Dataset, Label
 from skysift.datasets.formats import layout
 from skysift.datasets.formats.collector import Collector
 from skysift.datasets.formats.documents import starts_with
+from skysift.datasets.formats.footprints import OWN_CRS, PIXELS, Footprints, to_pixels
 from skysift.errors import InputError
 from skysift.imagery.scene import open_scene
 
@@ -25,10 +25,7 @@ if TYPE_CHECKING:
     from skysift.datasets.formats.vectors import MapObjects
 
 SUFFIXES = (".geojson", ".json", ".gpkg", ".shp", ".fgb")
-_PIXELS, _OWN_CRS = "pixels", "the image's own CRS"
-"""What coordinates can be in, besides a named CRS."""
 _LARGE_PIXELS = 25_000_000
-_FRAME_POINTS = 9  # along each side of an image, whose outline a change of projection bends
 
 
 def find(path: Path, zones: Path | None = None) -> layout.Splits:
@@ -49,7 +46,7 @@ def find(path: Path, zones: Path | None = None) -> layout.Splits:
 def _read(root: Path, files: list[Path], is_whole: bool, zones: Path | None) -> Dataset:
     """A file named as an image is that image's. Any other file labels each image that it lies over."""
     from skysift.analysis.vectors import read_layers  # pyproj is slow to load
-    from skysift.datasets.formats.vectors import objects_of
+    from skysift.datasets.formats.vectors import ImageNames, objects_of
 
     collector, origins = Collector(root), {}
     for image in layout.images_of(root) or layout.images_beside(root):
@@ -61,22 +58,21 @@ def _read(root: Path, files: list[Path], is_whole: bool, zones: Path | None) -> 
     layout.by_stem(files)  # one set of labels in two formats would count twice
     per_image = any(file.stem in named for file in files)
     labels: dict[Path, list[Label]] = defaultdict(list)
-    covered: set[Path] = set()
+    ground, image_names = Footprints(list(origins.values())), ImageNames(named)
     for file in files:
         own = named.get(file.stem)
         if own:
             labels.setdefault(own, [])  # an empty file marks an image without objects
         for layer in read_layers(file):
-            if not len((objects := objects_of(layer, file, named, collector)).shapes):
+            if not len((objects := objects_of(layer, file, image_names, collector)).shapes):
                 continue
-            placed, under = _place(objects, [origins[own]] if own else list(origins.values()), labels, collector)
+            placed = _place(objects, Footprints([origins[own]]) if own else ground, labels, collector)
             if not placed and (own or not per_image):
                 raise InputError(f"no label in {file} lies on {own or f'an image of {root}'}: check its CRS")
             collector.note("labels left out, on no image", file, len(objects.shapes) - placed)
-            covered |= under
     for image in origins:
         # In a set with splits, an image without this split's labels may hold another's.
-        if image not in labels and is_whole and (zones or image in covered):
+        if image not in labels and is_whole and (zones or image in ground.covered):
             collector.note("images taken as empty, with no object on them", image)
         elif image not in labels:
             continue
@@ -95,35 +91,29 @@ def _is_labelled_in_part(origin: Origin, labels: list[Label]) -> bool:
     return pixels > _LARGE_PIXELS and spread < pixels / 4
 
 
-def _place(
-    objects: MapObjects, origins: list[Origin], labels: dict[Path, list[Label]], collector: Collector
-) -> tuple[int, set[Path]]:
-    """Adds objects to the labels of each image that they touch.
+def _place(objects: MapObjects, ground: Footprints, labels: dict[Path, list[Label]], collector: Collector) -> int:
+    """Adds objects to the labels of each image that they touch, and returns how many touch any.
 
-    Returns:
-        How many objects were placed, and the images whose middle is among them.
+    An image whose middle lies among the objects joins `ground.covered`.
     """
-    origins = [origin for origin in origins if origin.georeference] or origins
-    tree, spread = shapely.STRtree(objects.shapes), shapely.geometrycollections(objects.shapes).convex_hull
-    for system in _possible_systems(objects, origins):
-        placed, under = set(), set()
-        for origin in origins:
-            frame = _frame(origin, system, objects)
-            if spread.intersects(shapely.multipoints(shapely.centroid(shapely.get_parts(frame)))):
-                under.add(origin.image)
-            for index in np.sort(tree.query(frame, "intersects")):
-                points = _to_pixels(shapely.get_coordinates(objects.shapes[index]), origin, system)
-                size = origin.width, origin.height
-                if np.isfinite(points).all() and (points.max(0) > 0).all() and (points.min(0) < size).all():
-                    labels[origin.image].append(
-                        Label(quads.around(points), objects.names[index], objects.difficult[index])
-                    )
-                    placed.add(index)
+    spread = shapely.geometrycollections(objects.shapes).convex_hull
+    for system in _possible_systems(objects, ground.origins):
+        outlines, placed = ground.outlines(system), set()
+        for index, image_index in outlines.query(objects.shapes, "intersects").T.tolist():
+            origin = ground.origins[image_index]
+            points = to_pixels(shapely.get_coordinates(objects.shapes[index]), origin, system)
+            size = origin.width, origin.height
+            if np.isfinite(points).all() and (points.max(0) > 0).all() and (points.min(0) < size).all():
+                labels[origin.image].append(Label(quads.around(points), objects.names[index], objects.difficult[index]))
+                placed.add(index)
         if placed:
-            if system in (_PIXELS, _OWN_CRS) and origins[0].georeference:
+            if system in (PIXELS, OWN_CRS) and ground.origins[0].georeference:
                 collector.note(f"files that name no CRS, taken to be in {system}", objects.path)
-            return len(placed), under
-    return 0, set()
+            for index in outlines.query(spread):
+                if shapely.intersects(spread, shapely.centroid(shapely.get_parts(outlines.geometries[index]))).any():
+                    ground.covered.add(ground.origins[index].image)
+            return len(placed)
+    return 0
 
 
 def _possible_systems(objects: MapObjects, origins: list[Origin]) -> list[str]:
@@ -132,36 +122,10 @@ def _possible_systems(objects: MapObjects, origins: list[Origin]) -> list[str]:
     if georeference is None:
         if not is_local or len(origins) > 1:
             raise InputError(f"{origins[0].image} has no georeference, so {objects.path} cannot be placed on it")
-        return [_PIXELS]
+        return [PIXELS]
     if objects.crs and not is_local:
         return [objects.crs.to_wkt()]
-    if objects.crs is None and georeference.on_earth and _could_be_degrees(objects.shapes):
+    could_be_degrees = (np.abs(shapely.total_bounds(objects.shapes)) <= (360, 90, 360, 90)).all()
+    if objects.crs is None and georeference.on_earth and could_be_degrees:
         return [WGS84]
-    return [_OWN_CRS, _PIXELS] if len(origins) == 1 else [_OWN_CRS]
-
-
-def _could_be_degrees(shapes: np.ndarray) -> bool:
-    return bool((np.abs(shapely.total_bounds(shapes)) <= (360, 90, 360, 90)).all())
-
-
-def _frame(origin: Origin, system: str, objects: MapObjects) -> shapely.Geometry:
-    """The ground that an image shows, in the objects' coordinates."""
-    if system == _PIXELS or origin.georeference is None:
-        return shapely.box(0, 0, origin.width, origin.height)
-    grid = np.meshgrid(np.linspace(0, origin.width, _FRAME_POINTS), np.linspace(0, origin.height, _FRAME_POINTS))
-    points = origin.georeference.to_map(np.stack(grid, -1).reshape(-1, 2))
-    if system != _OWN_CRS:
-        points = reproject(points, origin.georeference.crs, system)
-    points = points[np.isfinite(points).all(1)]
-    if not len(points) or not (system == WGS84 or (objects.crs and objects.crs.is_geographic)):
-        return shapely.multipoints(points).convex_hull
-    points[:, 0] -= 360 * np.round((points[:, 0] - points[0, 0]) / 360)  # in one piece, even across the antimeridian
-    hull = shapely.multipoints(points).convex_hull
-    return shapely.union_all([shapely.affinity.translate(hull, turn) for turn in (-360, 0, 360)])
-
-
-def _to_pixels(points: np.ndarray, origin: Origin, system: str) -> np.ndarray:
-    if system == _PIXELS or origin.georeference is None:
-        return points
-    georeference = origin.georeference
-    return georeference.to_pixels(points if system == _OWN_CRS else reproject(points, system, georeference.crs))
+    return [OWN_CRS, PIXELS] if len(origins) == 1 else [OWN_CRS]

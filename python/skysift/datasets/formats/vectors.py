@@ -35,7 +35,7 @@ class MapObjects(NamedTuple):
     difficult: list[bool]
 
 
-def objects_of(layer: Layer, path: Path, image_stems: Collection[str], collector: Collector) -> MapObjects:
+def objects_of(layer: Layer, path: Path, images: ImageNames, collector: Collector) -> MapObjects:
     """Each polygon of a layer is an object, and so is each part of a multipolygon.
 
     Raises:
@@ -43,7 +43,7 @@ def objects_of(layer: Layer, path: Path, image_stems: Collection[str], collector
     """
     fields = {key.lower(): values for key, values in layer.fields.items() if any(v is not None for v in values)}
     class_field = next((name for name in CLASS_FIELDS if name in fields), None)
-    own_class = None if class_field else _class_in_name(layer.name, image_stems)
+    own_class = None if class_field else images.class_in(layer.name)
     shapes, names, difficult = [], [], []
     for index, shape in enumerate(layer.shapes):
         with text.blaming(place := f"{path}, feature {index + 1}"):
@@ -75,14 +75,20 @@ def _is_cut_at_antimeridian(shape: shapely.Geometry) -> bool:
     return (left, right) == (-180, 180)
 
 
-def _class_in_name(name: str, image_stems: Collection[str]) -> str:
-    """A layer's name, without what only says which image or split it is for: `cars` for `tile_07_cars`."""
-    pieces = re.split(r"([\W_]+)", name)  # words, with what parts them in between
-    spans = [(start, end) for start in range(0, len(pieces), 2) for end in range(start + 1, len(pieces) + 1, 2)]
-    images = [(start, end) for start, end in spans if "".join(pieces[start:end]) in image_stems]
-    if images:
-        start, end = max(images, key=lambda span: span[1] - span[0])
-        del pieces[start:end]
-    elif (number := re.search(r"\d+$", name)) and any(re.search(rf"(?<!\d){number[0]}$", s) for s in image_stems):
-        pieces = re.split(r"([\W_]+)", name[: number.start()])
-    return "".join(piece for piece in pieces if not layout.split_named(piece)).strip(" ._-") or UNNAMED_CLASS
+class ImageNames:
+    """The names of a set's images, which the names of layers may hold."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = set(names)
+        self._numbers = {match[0] for name in names if (match := re.search(r"\d+$", name))}
+
+    def class_in(self, name: str) -> str:
+        """A layer's name, without what only says which image or split it is for: `cars` for `tile_07_cars`."""
+        pieces = re.split(r"([\W_]+)", name)  # words, with what parts them in between
+        spans = [(start, end) for start in range(0, len(pieces), 2) for end in range(start + 1, len(pieces) + 1, 2)]
+        if images := [(start, end) for start, end in spans if "".join(pieces[start:end]) in self._names]:
+            start, end = max(images, key=lambda span: span[1] - span[0])
+            del pieces[start:end]
+        elif (number := re.search(r"\d+$", name)) and number[0] in self._numbers:
+            pieces = re.split(r"([\W_]+)", name[: number.start()])
+        return "".join(piece for piece in pieces if not layout.split_named(piece)).strip(" ._-") or UNNAMED_CLASS
