@@ -87,7 +87,7 @@ def _read(root: Path, files: list[Path], is_whole: bool, zones: Path | None) -> 
 
 def _is_labelled_in_part(origin: Origin, labels: list[Label]) -> bool:
     pixels = origin.width * origin.height
-    spread = np.ptp([label.corners for label in labels], axis=(0, 1)).prod() if labels else pixels
+    spread = np.ptp(np.array([label.corners for label in labels]), axis=(0, 1)).prod() if labels else pixels
     return pixels > _LARGE_PIXELS and spread < pixels / 4
 
 
