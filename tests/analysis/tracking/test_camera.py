@@ -60,3 +60,25 @@ def test_traffic_that_fills_most_of_the_frame_is_not_taken_for_the_ground():
         boxes = np.array([(x, y, 60, 40, 0) for x in range(30, WIDTH, 60) for y in range(80, 260, 40)], float)
         camera.update(pixels, boxes)
     assert project(camera.to_first_frame, CORNERS) == pytest.approx(CORNERS, abs=0.3)
+
+
+@pytest.mark.parametrize("step", [0.2, 3])
+def test_the_street_is_followed_and_not_the_roofs_beside_it(step):
+    camera = CameraMotion()
+    for number in range(40):
+        street, roofs = (film(shifted(speed * number)) for speed in (3, 3 + step))
+        roofs[110:210] = street[110:210]
+        boxes = np.array([(x + 3 * number, y, 24, 10, 0) for x in range(-90, WIDTH, 60) for y in (135, 185)], float)
+        camera.update(roofs, boxes)
+    assert project(camera.to_first_frame, [(240, 160)])[0] == pytest.approx((240 - 3 * 39, 160), abs=1)
+
+
+def test_a_queue_that_creeps_forward_is_not_taken_for_the_street():
+    camera = CameraMotion()
+    for number in range(20):
+        pixels = film(np.eye(3))
+        corners = [(x + number, y) for x in range(10, 420, 40) for y in range(90, 230, 24)]
+        for x, y in corners:
+            pixels[y : y + 14, x : x + 30] = GROUND[:14, :30]
+        camera.update(pixels, np.array([(x + 15, y + 7, 30, 14, 0) for x, y in corners], float))
+    assert project(camera.to_first_frame, CORNERS) == pytest.approx(CORNERS, abs=0.5)

@@ -1,3 +1,4 @@
+import gc
 import itertools
 import tracemalloc
 from dataclasses import replace
@@ -137,19 +138,20 @@ def test_memory_stays_flat_as_objects_come_and_go():
 
     def results():
         for number in itertools.count():
-            x = 64 * np.arange(10) + 16 * (number % 4)
+            x = 64 * np.arange(10) + 32 * (number % 2) + 16  # a stream of cars
             boxes = np.column_stack([x, np.tile([32, 20, 9, 0], (10, 1))]).astype(float)
             origin = Origin(pixels.copy(), 640, 64, frame=number, time=number / 2)
             yield Detections(boxes, np.ones(10), np.zeros(10, int), CLASSES, origin)
 
     tracked, used = track(results(), THRESHOLDS), []
+    next(itertools.islice(tracked, 30, None))
     tracemalloc.start()
     for _ in range(2):
-        for _ in itertools.islice(tracked, 100):
-            pass
+        last = next(itertools.islice(tracked, 40, None))
+        gc.collect()
         used.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert used[1] < used[0] + 30_000
+    assert used[1] < used[0] + 20_000 and last.track_ids.max() > 50  # a frame is 120,000 bytes, its boxes 1,000
 
 
 BOXES = st.lists(

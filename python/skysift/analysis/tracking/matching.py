@@ -17,6 +17,8 @@ GATE = 4.0
 """A box further from a track's predicted centre than this many standard deviations must overlap it to be its own."""
 GATE_IOU = 0.4
 MAX_SIZE_RATIO = 2.5
+REPEAT_SHARE = 0.6
+"""Of the smaller of two boxes, the share that they have in common if they are on one object."""
 SIZE_NOISE = 0.15
 """As a share of the size."""
 ANGLE_NOISE = 0.3
@@ -27,6 +29,8 @@ COLOUR_NOISE = 25.0
 MAX_CUE_COST = 6.0
 OVERLAP_COST = 2.0
 CLASS_COST = 2.0
+MISSED_FRAME_COST = 1.0
+"""A track that has just been seen has the better claim."""
 MAX_COST = 30.0
 
 
@@ -37,6 +41,8 @@ class Pairs:
     tracks: Integers
     boxes: Integers
     costs: Floats
+    overlaps: Floats
+    """IoU with the predicted box."""
     innovations: Floats
     """(N, 2) from the predicted centre to the one that the box implies."""
     precisions: Floats
@@ -53,6 +59,9 @@ def find_pairs(tracks: np.ndarray, observations: Observations) -> Pairs:
     x, y = tracks["box"][:, :2].T
     near = shapely.box(x - reach, y - reach, x + reach, y + reach)
     rows, columns = shapely.STRtree(shapely.points(boxes[:, :2])).query(near)
+    # An object that has driven out of the frame is not the one that drives in beside it.
+    outside = np.abs(tracks["box"][:, :2] - tracks["box"][:, :2].clip(0, observations.size)).max(1, initial=0)
+    rows, columns = np.compress((outside < tracks["box"][:, 2] / 4)[rows], (rows, columns), axis=1)
     predicted, seen = tracks["box"][rows], boxes[columns]
 
     turn = seen[:, 4] - predicted[:, 4]
@@ -63,7 +72,8 @@ def find_pairs(tracks: np.ndarray, observations: Observations) -> Pairs:
     axes, offsets = kalman.directions(predicted), seen[:, :2] - predicted[:, :2]
     innovations = offsets - axes * np.clip((offsets * axes).sum(1), -play, play)[:, None]
     noise = kalman.position_noise(predicted)
-    spread = covariance[rows] + kalman.ellipses(predicted, noise + np.abs(predicted[:, 2] - length) / 2, noise)
+    along, across = noise + np.abs(predicted[:, 2:4].T - (length, width)) / 2
+    spread = covariance[rows] + kalman.ellipses(predicted, along, across)
     precisions = np.linalg.inv(spread)
     distances = np.einsum("ni,nij,nj->n", innovations, precisions, innovations)
 
@@ -78,8 +88,9 @@ def find_pairs(tracks: np.ndarray, observations: Observations) -> Pairs:
     costs = np.minimum(distances, GATE**2) + np.log(np.linalg.det(spread) / noise**4)
     costs += np.minimum(np.square(cues), MAX_CUE_COST).sum(0) + OVERLAP_COST * (1 - overlaps)
     costs += CLASS_COST * (class_ids[columns] != tracks["class_id"][rows])
+    costs += np.minimum(MISSED_FRAME_COST * (tracks["frames_missed"][rows] - 1), MAX_CUE_COST)
     kept = ((distances < GATE**2) | (overlaps > GATE_IOU)) & (np.abs(size_change) < np.log(MAX_SIZE_RATIO))
-    arrays = rows, columns, costs, innovations, precisions, length / predicted[:, 2]
+    arrays = rows, columns, costs, overlaps, innovations, precisions, length / predicted[:, 2]
     return Pairs(*(array[kept & (costs < MAX_COST)] for array in arrays))
 
 
@@ -96,6 +107,18 @@ def assign(pairs: Pairs, allowed: np.ndarray) -> Integers:
     costs[rows, columns] = pairs.costs[contested]
     _, column_of_row, _ = lap.lapjv(costs, extend_cost=True, cost_limit=MAX_COST)
     return np.concatenate([indexes[alone], contested[column_of_row[rows] == columns]])
+
+
+def repeats(boxes: Floats, tracked: Floats) -> np.ndarray:
+    """Which boxes are a second box on one of the `tracked`: around part of it, or around it and its neighbour."""
+    rows, others, shared = ops.intersections(
+        to_corners(boxes), np.zeros(len(boxes), int), to_corners(tracked), np.zeros(len(tracked), int)
+    )
+    smaller, larger = np.sort([boxes[rows, 2] * boxes[rows, 3], tracked[others, 2] * tracked[others, 3]], axis=0)
+    return (
+        np.bincount(rows[(shared > REPEAT_SHARE * smaller) & (larger < MAX_SIZE_RATIO**2 * smaller)], None, len(boxes))
+        > 0
+    )
 
 
 def _ious(a: Floats, b: Floats) -> Floats:

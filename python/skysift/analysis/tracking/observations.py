@@ -22,6 +22,8 @@ _SAMPLES = np.array([(along, across) for along in (-0.6, -0.2, 0.2, 0.6) for acr
 class Observations:
     """Each array has a row for each object."""
 
+    size: tuple[int, int]
+    """The frame's width and height."""
     boxes: Floats
     """With w >= h > 0."""
     scores: Floats
@@ -42,8 +44,8 @@ class Observations:
         tall = boxes[:, 3] > boxes[:, 2]
         boxes[tall] = boxes[tall][:, [0, 1, 3, 2, 4]] + (0, 0, 0, 0, np.pi / 2)
 
-        size, extent = np.array(pixels.shape[1::-1]), bounds(boxes)
-        is_inside = ((extent[:, :2] > EDGE_PX) & (extent[:, 2:] < size - EDGE_PX)).all(1)
-        points = np.clip(boxes[:, None, :2] + _SAMPLES @ half_axes(boxes), 0, size - 1).astype(int)
+        size, extent = (pixels.shape[1], len(pixels)), bounds(boxes)
+        is_inside = ((extent[:, :2] > EDGE_PX) & (extent[:, 2:] + EDGE_PX < size)).all(1)
+        points = np.clip(boxes[:, None, :2] + _SAMPLES @ half_axes(boxes), 0, np.subtract(size, 1)).astype(int)
         colours = pixels[points[..., 1], points[..., 0]].mean(1)
-        return cls(boxes, found.scores[kept], found.class_ids[kept], colours, is_strong[kept], is_inside)
+        return cls(size, boxes, found.scores[kept], found.class_ids[kept], colours, is_strong[kept], is_inside)

@@ -8,7 +8,7 @@ import numpy as np
 
 from skysift.core.boxes import Floats, Integers
 
-STILL_WIDTHS = 0.3
+STILL_WIDTHS = 0.6
 """An object whose box shifts by less than this many widths in the time looked at may only be jittering."""
 CREEPING_WIDTHS = 0.08
 """The same, for an object that is known to have moved before."""
@@ -55,8 +55,9 @@ def smooth(
     lines = _Lines(*(np.where(by_whole, a.T, b.T).T for a, b in zip(whole, every, strict=True)))
     speeds = np.hypot(*lines.velocities.T)
     least = np.select([has_travelled, by_whole], [CREEPING_WIDTHS, STILL_WIDTHS], PARTIAL_WIDTHS) * widths
-    moving = ((speeds * lines.spans > least) & (speeds > STANDARD_ERRORS * lines.errors))[:, None]
-    return np.where(moving, lines.positions, lines.means), np.where(moving, lines.velocities, 0)
+    shifts = np.where(speeds > STANDARD_ERRORS * lines.errors, speeds * lines.spans, 0)[:, None]
+    centres = np.where(shifts > CREEPING_WIDTHS * widths[:, None], lines.positions, lines.means)
+    return centres, np.where(shifts > least[:, None], lines.velocities, 0)
 
 
 def _fit(tracks: Integers, times: Floats, centres: Floats, count: int) -> _Lines:

@@ -102,7 +102,7 @@ class _Window:
             raise InputError(f"frame {self._frames} differs in size from the first, so they cannot be tracked together")
         time = self._frames / DEFAULT_FPS if origin.time is None else origin.time
         seen = Observations.of(found, self._thresholds, origin.image)
-        step = self._camera.update(origin.image, seen.boxes[seen.is_strong])
+        step = self._camera.update(origin.image, seen.boxes)
         if self._camera.is_lost:
             self._lost_at, origin = time, replace(origin, notes=(*origin.notes, CAMERA_LOST))
         matches = self._tracker.update(seen, time, step)
@@ -131,7 +131,8 @@ class _Window:
         # However slow the frame rate, the frames just before stay in.
         self._boxes = self._boxes[(self._boxes["time"] >= start) | (self._boxes["frame"] >= frame.number - 2)]
         tracks = self._tracker.tracks
-        tracks = tracks[tracks["strong_boxes"] >= min(CONFIRMING_BOXES, self._frames)]
+        # In a video's first few frames, nothing can have been confirmed yet.
+        tracks = tracks[tracks["is_confirmed"] | (tracks["strong_boxes"] == self._frames)]
         rows = np.flatnonzero(np.isin(self._boxes["key"], tracks["key"][self._present(tracks["key"], frame)]))
         boxes = self._boxes[rows]
         keys, members = np.unique(boxes["key"], return_inverse=True)

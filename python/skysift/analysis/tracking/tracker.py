@@ -8,12 +8,16 @@ import numpy as np
 
 from skysift.analysis.tracking import kalman
 from skysift.analysis.tracking.homography import map_points
-from skysift.analysis.tracking.matching import GATE, Pairs, assign, find_pairs
+from skysift.analysis.tracking.matching import GATE, Pairs, assign, find_pairs, repeats
 from skysift.analysis.tracking.observations import Observations
 from skysift.core.boxes import Floats, Integers
 
 CONFIRMING_BOXES = 3
-"""A track counts as an object once it has had this many strong boxes."""
+"""A track counts as an object once it has had this many strong boxes, close together."""
+INDEPENDENT_SECONDS = 0.05
+"""Frames closer than this repeat each other's mistakes, so their boxes count for less."""
+DOUBT = 0.25
+"""What a frame without a strong box takes off that count. Otherwise every roof would get there in a long video."""
 UNCONFIRMED_SECONDS = 0.5
 MOVING_SECONDS = 2.5
 PARKED_SECONDS = 60.0
@@ -36,6 +40,8 @@ TRACK = np.dtype(
         ("class_id", np.int64),  # of its latest box
         ("colour", float, 3),
         ("strong_boxes", np.int64),
+        ("evidence", float),  # counts towards CONFIRMING_BOXES
+        ("is_confirmed", bool),
         ("first_seen", float),  # seconds
         ("last_seen", float),
         ("frames_missed", np.int64),
@@ -71,6 +77,7 @@ class Tracker:
     def update(self, seen: Observations, time: float, step: Floats) -> Matches:
         """Takes the next frame's boxes, its time in seconds, and the homography from the last frame to it."""
         boxes, class_ids, colours, is_strong = seen.boxes, seen.class_ids, seen.colours, seen.is_strong
+        weight = min((time - self._time) / INDEPENDENT_SECONDS, 1) if len(self.tracks) else 1
         self._advance(time, step)
         tracks = self.tracks
         pairs = find_pairs(tracks, seen)
@@ -81,24 +88,28 @@ class Tracker:
         self._adopt(rows, boxes[own], colours[own], is_whole)
         tracks["class_id"][rows] = class_ids[own]
         tracks["strong_boxes"][rows] += is_strong[own]
+        support = np.full(len(tracks), -DOUBT)
+        support[rows[is_strong[own]]] = 1
+        tracks["evidence"] = np.maximum(tracks["evidence"] + weight * support, 0)
+        evidence = np.where(tracks["has_travelled"], tracks["strong_boxes"], tracks["evidence"])  # roofs do not move
+        tracks["is_confirmed"] |= evidence >= CONFIRMING_BOXES
         tracks["last_seen"][rows], tracks["frames_missed"][rows] = time, 0
 
         free = np.setdiff1d(np.flatnonzero(is_strong), own)
+        if len(free):
+            free = free[~repeats(boxes[free], tracks["box"][rows[tracks["is_confirmed"][rows]]])]
         new = np.zeros(len(free), TRACK)
         kalman.start(new, boxes[free])
-        new["key"], new["class_id"], new["colour"] = (
-            self._next_key + np.arange(len(free)),
-            class_ids[free],
-            colours[free],
-        )
-        new["strong_boxes"], new["first_seen"], new["last_seen"], new["start"] = 1, time, time, np.nan
+        new["key"] = self._next_key + np.arange(len(free))
+        new["class_id"], new["colour"], new["start"] = class_ids[free], colours[free], np.nan
+        new["strong_boxes"], new["evidence"], new["first_seen"], new["last_seen"] = 1, 1, time, time
         self.tracks, self._next_key = np.concatenate([tracks, new]), self._next_key + len(free)
         return Matches(np.r_[own, free], np.r_[tracks["key"][rows], new["key"]], np.r_[is_whole, seen.is_inside[free]])
 
     def _advance(self, time: float, step: Floats) -> None:
         """Moves the tracks to where they should be in the new frame, and drops those that have waited too long."""
         tracks = self.tracks
-        confirmed, unseen = tracks["strong_boxes"] >= CONFIRMING_BOXES, time - tracks["last_seen"]
+        confirmed, unseen = tracks["is_confirmed"], time - tracks["last_seen"]
         slow = np.hypot(*tracks["velocity"].T) < PARKED_SPEED * tracks["box"][:, 2]
         parked = confirmed & (slow | ~tracks["has_travelled"] & (tracks["last_seen"] - tracks["first_seen"] > 1))
         waiting = parked & (tracks["frames_missed"] > 0)
@@ -116,7 +127,9 @@ class Tracker:
         """Indexes of the pairs that are taken."""
         chosen = assign(pairs, is_strong[pairs.boxes])
         unmatched = ~np.isin(pairs.tracks, pairs.tracks[chosen])
-        return np.r_[chosen, assign(pairs, unmatched & ~is_strong[pairs.boxes] & (pairs.costs < GATE**2))]
+        # One box gives no speed, and a weak one some way off is as likely to be the next car in a row.
+        is_close = (pairs.overlaps > 0) | (self.tracks["strong_boxes"][pairs.tracks] > 1)
+        return np.r_[chosen, assign(pairs, unmatched & ~is_strong[pairs.boxes] & is_close & (pairs.costs < GATE**2))]
 
     def _adopt(self, rows: Integers, boxes: Floats, colours: Floats, is_whole: np.ndarray) -> None:
         """Brings the tracks' shapes and colours towards their new boxes'."""
@@ -132,7 +145,7 @@ class Tracker:
         tracks["box"][rows, 2:] = shape
         tracks["colour"][rows] += weight[:, None] * (colours - tracks["colour"][rows])
 
-        rows, boxes = rows[is_whole], boxes[is_whole]
-        starts = tracks["start"][rows]
+        rows = rows[is_whole]
+        starts, boxes = tracks["start"][rows], tracks["box"][rows]
         tracks["has_travelled"][rows] |= np.hypot(*(boxes[:, :2] - starts).T) > TRAVEL_WIDTHS * boxes[:, 3]
         tracks["start"][rows] = np.where(np.isnan(starts), boxes[:, :2], starts)
