@@ -3,17 +3,20 @@ import csv
 import json
 import os
 import resource
-import shutil
 import tracemalloc
 from contextlib import closing
 
 import cv2
 import numpy as np
 import pytest
+from tests.browser import browser, page  # noqa: F401
+from tests.traffic import THRESHOLDS, Traffic, driving
 
+from skysift.analysis.tracking.stream import track
 from skysift.errors import OutputError
 from skysift.imagery.video import Video
 from skysift.io.results import writing
+from skysift.io.tracks import writing_tracks
 from skysift.io.video import VideoWriter
 
 VHR10 = ("--model", "vhr10", "--backend", "cpu")
@@ -153,20 +156,16 @@ PLAY = """async (address) => {
     await ended;
     const canvas = new OffscreenCanvas(video.videoWidth, video.videoHeight).getContext("2d");
     canvas.drawImage(video, 0, 0);
-    return [video.videoWidth, video.videoHeight, video.duration, [...canvas.getImageData(20, 20, 1, 1).data]];
+    return [video.videoWidth, video.videoHeight, video.duration, [...canvas.getImageData(440, 280, 1, 1).data]];
 }"""
 
 
-def test_a_browser_plays_it_to_the_end_in_its_colours(tmp_path):
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
-    with (tmp_path / "a.mp4").open("wb") as file, closing(VideoWriter(file, 25)) as writer:
-        for colour in [(0, 0, 0)] * 9 + [(40, 200, 90)]:
-            writer.add(np.full((75, 101, 3), colour, np.uint8))
-        writer.finish()
+def test_a_browser_plays_tracks_to_the_end_in_their_colours(tmp_path, page):  # noqa: F811
+    with writing_tracks(tmp_path / "a.mp4") as add:
+        for found in track(Traffic([driving(100, 150, 80)], seconds=0.4).results(), THRESHOLDS):
+            found.origin.image[240:, 400:] = (40, 200, 90)
+            add(found)
     address = "data:video/mp4;base64," + base64.b64encode((tmp_path / "a.mp4").read_bytes()).decode()
-    with playwright.sync_playwright() as driver, closing(driver.chromium.launch(executable_path=chromium)) as browser:
-        width, height, duration, colour = browser.new_page(offline=True).evaluate(PLAY, address)
-    assert (width, height, duration) == (102, 76, pytest.approx(0.4, abs=0.01))
+    width, height, duration, colour = page.evaluate(PLAY, address)
+    assert (width, height, duration) == (480, 320, pytest.approx(5 / 15 + 1 / 30))  # the last frame's time and length
     assert colour[:3] == pytest.approx([40, 200, 90], abs=5)

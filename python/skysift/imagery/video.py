@@ -76,7 +76,7 @@ class Video:
             if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
                 raise InputError(f"{path} holds no video in a codec that FFmpeg can decode")
             codec = stream.codec_context
-            codec.options, codec.thread_type = limit, "FRAME"
+            codec.options, codec.thread_type = {**limit}, "FRAME"
             codec.thread_count = 1 if codec.width * codec.height <= ONE_THREAD_PIXELS else 0
             rates = (float(rate) for rate in (stream.guessed_rate, stream.average_rate) if rate)
             self.fps = next((rate for rate in rates if FPS_RANGE[0] <= rate < FPS_RANGE[1]), DEFAULT_FPS)

@@ -7,8 +7,9 @@ from collections import defaultdict, deque
 import numpy as np
 import shapely
 
-from skysift.analysis.tracking.counts import TrackCounts, frame_time
+from skysift.analysis.tracking.counts import TrackCounts
 from skysift.analysis.tracking.homography import map_points
+from skysift.analysis.tracking.tracker import Moment
 from skysift.analysis.zones import WHOLE_IMAGE
 from skysift.core.boxes import Floats, Image, bounds
 from skysift.core.detections import Detections
@@ -44,7 +45,7 @@ class TrackPainter:
             for name, shape in zip(places.names, places.shapes, strict=True):
                 _draw_place(frame, name, shape, from_ground, colour, scale)
 
-        self._extend_trails(found, frame_time(origin))
+        self._extend_trails(found, Moment.of(origin).time)
         rows = zip(found.columns["track_ids"].tolist(), found.class_ids.tolist(), strict=True)
         for track, class_id in rows:
             if trail := self._trails.get(track):
@@ -85,7 +86,8 @@ def _draw_place(
         [shapely.linestrings(line) for line in outlines if len(line) > 1], 0, 0, *frame.shape[1::-1]
     )
     if len(points := shapely.get_coordinates(in_view)):
-        draw_label(frame, name, *points[points[:, 1].argmax()], scale, colour)
+        x, y = points[points[:, 1].argmax()]
+        draw_label(frame, name, x, y, scale, colour)
 
 
 def _drawable(points: Floats) -> Floats:

@@ -102,3 +102,8 @@ def test_what_cannot_be_counted(tmp_path):
         TrackCounts().add(Detections.empty())
     with pytest.raises(InputError, match=r"a\.geojson has a zone called 'all'"):
         TrackCounts(drawn(tmp_path / "a.geojson", all=shapely.box(0, 0, 400, 400)))
+
+
+def test_a_parked_car_that_a_time_lapse_misses_counts_once():
+    traffic = Traffic([driving(100, 100)], seconds=3000, fps=1 / 300, score=lambda car, number: number not in (4, 5))
+    assert counted(track(traffic.results(), THRESHOLDS)) == {"all": {"car": 1}}

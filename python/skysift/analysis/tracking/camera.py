@@ -13,7 +13,10 @@ from skysift.core.boxes import Floats, Image
 
 WORKING_PIXELS = 240_000
 """Frames are halved until they have no more than this."""
-DETAIL_SIDE = 15
+DETAIL_SIDE = 101
+"""The local mean is over a square of this side, so large that a passing car hardly changes it."""
+DETAIL_GAIN = 2
+"""Faint marks on a road gain, while a white car clips."""
 RENEW_BELOW = 0.6
 """A new keyframe is taken when less than this share of the last one's features is found."""
 RETURNED_FROM = 0.45
@@ -76,10 +79,10 @@ def _shrunk(pixels: Image) -> tuple[Image, int]:
     for _ in range(halvings):  # OpenCV has a fast path for exact halves
         height, width = grey.shape[0] // 2, grey.shape[1] // 2
         grey = cv2.resize(grey[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
-    grey = cv2.addWeighted(grey, 1, cv2.blur(grey, (DETAIL_SIDE, DETAIL_SIDE)), -1, 128)
+    grey = cv2.addWeighted(grey, DETAIL_GAIN, cv2.blur(grey, (DETAIL_SIDE, DETAIL_SIDE)), -DETAIL_GAIN, 128)
     return np.asarray(grey, np.uint8), 2**halvings
 
 
 def _has_changed(before: Image, after: Image) -> bool:
     smooth = [cv2.blur(grey, (5, 5)) for grey in (before, after)]  # less the sensor's noise
-    return bool(np.median(cv2.absdiff(*smooth)) > STILL_DIFFERENCE)
+    return bool(np.median(cv2.absdiff(*smooth)) > STILL_DIFFERENCE * DETAIL_GAIN)

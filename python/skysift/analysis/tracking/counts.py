@@ -9,32 +9,20 @@ from dataclasses import dataclass, field
 import numpy as np
 import shapely
 
-from skysift.analysis.tracking.tracker import PARKED_SECONDS
+from skysift.analysis.tracking.tracker import PARKED_SECONDS, Moment
 from skysift.analysis.zones import WHOLE_IMAGE, PixelZones, Zones
 from skysift.core.boxes import Floats
 from skysift.core.detections import Detections
-from skysift.core.origin import Origin
 from skysift.errors import InputError, OptionError
-from skysift.imagery.video import DEFAULT_FPS
 
 ZonesLike = Zones | str | os.PathLike[str] | None
-
-
-def frame_time(origin: Origin) -> float:
-    """In seconds, as the tracker reckons it."""
-    return (origin.frame or 0) / DEFAULT_FPS if origin.time is None else origin.time
-
-
-def has_ended(last_seen: float, now: float) -> bool:
-    """Whether a track is surely over, so that what is kept about it can go."""
-    return now - last_seen > 2 * PARKED_SECONDS
 
 
 @dataclass
 class _Journey:
     furthest: tuple[float, float]
     """How far the object has got. It moves only forwards, so that jitter on a line does not cross it back."""
-    last_seen: float = 0.0
+    last_seen: Moment
     counted: set[str] = field(default_factory=set)
     came_from: frozenset[str] = frozenset()
     is_in: frozenset[str] = frozenset()
@@ -86,12 +74,12 @@ class TrackCounts:
             self.zones = self._zones.on(found.origin) if self._zones else self.zones
             self.lines = self._lines.on(found.origin) if self._lines else self.lines
             self._crossings = _Crossings(self.lines)
-        now, names = frame_time(found.origin), found.names
+        now, names = Moment.of(found.origin), found.names
         points = np.column_stack([found.columns["ground_x"], found.columns["ground_y"]])
         journeys = []
         for track, point, name in zip(found.track_ids.tolist(), points.tolist(), names, strict=True):
             if track not in self._journeys:
-                self._journeys[track] = _Journey(point)
+                self._journeys[track] = _Journey(point, now)
                 self.counts[WHOLE_IMAGE, name] += 1
             journeys.append(self._journeys[track])
             journeys[-1].last_seen = now
@@ -99,9 +87,9 @@ class TrackCounts:
             self._cross(self._crossings, journeys, names, points, np.radians(found.columns["heading"]))
         if self.zones.names:
             self._visit(journeys, names, points)
-        if now - self._tidied > PARKED_SECONDS:
-            kept = {track: one for track, one in self._journeys.items() if not has_ended(one.last_seen, now)}
-            self._journeys, self._tidied = kept, now
+        if now.time - self._tidied > PARKED_SECONDS:
+            kept = {track: one for track, one in self._journeys.items() if not one.last_seen.is_long_before(now)}
+            self._journeys, self._tidied = kept, now.time
 
     def _cross(
         self, crossings: _Crossings, journeys: list[_Journey], names: list[str], points: Floats, headings: Floats

@@ -45,7 +45,7 @@ class Observations:
         boxes[tall] = boxes[tall][:, [0, 1, 3, 2, 4]] + (0, 0, 0, 0, np.pi / 2)
 
         size, extent = (pixels.shape[1], len(pixels)), bounds(boxes)
-        is_inside = ((extent[:, :2] > EDGE_PX) & (extent[:, 2:] + EDGE_PX < size)).all(1)
+        is_inside = np.hstack([extent[:, :2], size - extent[:, 2:]]).min(1) > EDGE_PX
         points = np.clip(boxes[:, None, :2] + _SAMPLES @ half_axes(boxes), 0, np.subtract(size, 1)).astype(int)
         colours = pixels[points[..., 1], points[..., 0]].mean(1)
         return cls(size, boxes, found.scores[kept], found.class_ids[kept], colours, is_strong[kept], is_inside)

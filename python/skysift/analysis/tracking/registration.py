@@ -20,8 +20,13 @@ LEVEL_DISTANCE = 0.35
 """Features that follow one motion this closely are at one height."""
 PERSPECTIVE_GAIN = 1.25
 """How many times better a homography must fit than a similarity. Needless perspective makes a long flight drift."""
+PERSPECTIVE_SPREAD = 20.0
+"""The least standard deviation of its features in any direction. Those along one road cannot fix a homography."""
 MAX_AREA_CHANGE = 4.0
 FLOW_WINDOW = 13
+COARSE_HALVINGS = 2
+SURE_SHARE = 0.5
+"""A fit that this share of the features agrees with needs no search further afield."""
 OBJECT_MARGIN = 5
 """Features keep this far from detected objects, which may move."""
 ROAD_MARGIN = 14
@@ -53,28 +58,36 @@ class Keyframe:
 
     def register(self, grey: Image, guess: Floats) -> tuple[Floats | None, float]:
         """The homography from the keyframe to `grey`, or None; and the share of the features that agree with it."""
-        expected, size = map_points(guess, self.features), grey.shape[::-1]
-        in_view = np.flatnonzero(((expected > 0) & (expected < size)).all(1))
-        if len(in_view) < MIN_INLIERS:
+        # Coarse flow reaches further, but passing cars drag it along, so it only ever improves the guess.
+        pose, inliers, in_view = self._attempt(grey, guess, halvings=0)
+        if inliers < SURE_SHARE * in_view and (rough := self._attempt(grey, guess, COARSE_HALVINGS)[0]) is not None:
+            pose, inliers, in_view = max(
+                (pose, inliers, in_view), self._attempt(grey, rough, 0), key=lambda fit: fit[1]
+            )
+        if pose is None or inliers < MIN_INLIER_SHARE * in_view:
             return None, 0.0
+        if not 1 / MAX_AREA_CHANGE < np.linalg.det((pose @ np.linalg.inv(guess))[:2, :2]) < MAX_AREA_CHANGE:
+            return None, 0.0
+        return pose, inliers / np.count_nonzero(self.places != _ON_OBJECT)
+
+    def _attempt(self, grey: Image, guess: Floats, halvings: int) -> tuple[Floats | None, int, int]:
+        """The homography, how many features on the ground agree with it, and how many should have been in view."""
+        expected, size = map_points(guess, self.features), grey.shape[::-1]
+        in_view = ((expected > 0) & (expected < size)).all(1)
+        if in_view.sum() < MIN_INLIERS:
+            return None, 0, 0
         # Optical flow finds only shifts, so the turn and scale that are expected are undone first.
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         aligned = cv2.warpPerspective(grey, guess, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
         before, criteria = self.features[in_view], (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.02)
         after, status, _ = cv2.calcOpticalFlowPyrLK(
-            self.grey, aligned, before, before.copy(), winSize=(FLOW_WINDOW,) * 2, maxLevel=2, criteria=criteria
+            self.grey, aligned, before, before.copy(), winSize=(FLOW_WINDOW,) * 2, maxLevel=halvings, criteria=criteria
         )
-        found = status.ravel() == 1
+        found, places = status.ravel() == 1, self.places[in_view]
         before, after = before[found].astype(np.float64), map_points(guess, after[found].astype(np.float64))
-        places = self.places[in_view[found]]
-        if (pose := _fit_ground(before, after, places)) is None:
-            return None, 0.0
-        inliers = np.count_nonzero((_errors(pose, before, after) < INLIER_DISTANCE) & (places != _ON_OBJECT))
-        on_ground = self.places != _ON_OBJECT
-        growth = np.linalg.det((pose @ np.linalg.inv(guess))[:2, :2])
-        if inliers < MIN_INLIER_SHARE * on_ground[in_view].sum() or not 1 / MAX_AREA_CHANGE < growth < MAX_AREA_CHANGE:
-            return None, 0.0
-        return pose, inliers / on_ground.sum()
+        pose, on_ground = _fit_ground(before, after, places[found]), places != _ON_OBJECT
+        inliers = 0 if pose is None else (_errors(pose, before, after) < INLIER_DISTANCE)[on_ground[found]].sum()
+        return pose, int(inliers), int(on_ground.sum())
 
     def shifted_to_fit(self, grey: Image, pose: Floats) -> Floats:
         """`pose`, corrected for a jolt that is too large for optical flow."""
@@ -89,7 +102,7 @@ def _corners(grey: Image, mask: np.ndarray, count: int) -> Floats:
     """Spread out, so that no one bright roof or caption holds most of them."""
     spacing = math.sqrt(np.count_nonzero(mask) / count) * 0.6
     found = cv2.goodFeaturesToTrack(grey, count, 0.003, spacing, mask=mask.view(np.uint8)) if spacing else None
-    return np.empty((0, 2), np.float32) if found is None else found.reshape(-1, 2)
+    return np.empty((0, 2), np.float32) if found is None else np.asarray(found, np.float32).reshape(-1, 2)
 
 
 def _fit_ground(before: Floats, after: Floats, places: Integers) -> Floats | None:
@@ -116,9 +129,10 @@ def _fit(before: Floats, after: Floats, distance: float = INLIER_DISTANCE) -> Fl
     """The simplest motion that takes most points of `before` to `after`."""
     if len(before) < MIN_INLIERS:
         return None
-    homography, mask = cv2.findHomography(before, after, cv2.RANSAC, distance, maxIters=300)
-    if homography is None or mask.sum() < MIN_INLIERS:
+    found, mask = cv2.findHomography(before, after, cv2.RANSAC, distance, maxIters=300)
+    if found is None or mask.sum() < MIN_INLIERS:
         return None
+    homography = np.asarray(found, np.float64)
     before, after = before[mask.ravel() == 1], after[mask.ravel() == 1]
     # As complex numbers, a similarity is the straight line `after = factor * before + shift`.
     source, target = before @ (1, 1j), after @ (1, 1j)
@@ -126,7 +140,8 @@ def _fit(before: Floats, after: Floats, distance: float = INLIER_DISTANCE) -> Fl
     shift = target.mean() - factor * source.mean()
     similarity = np.array([[factor.real, -factor.imag, shift.real], [factor.imag, factor.real, shift.imag], [0, 0, 1]])
     plain, full = (np.linalg.norm(_errors(motion, before, after)) for motion in (similarity, homography))
-    best = homography if plain > PERSPECTIVE_GAIN * full else similarity
+    is_spread = len(before) >= 2 * MIN_INLIERS and np.linalg.eigvalsh(np.cov(before.T))[0] > PERSPECTIVE_SPREAD**2
+    best = homography if is_spread and plain > PERSPECTIVE_GAIN * full else similarity
     return normalised(best) if np.linalg.det(best) > 0 else None
 
 

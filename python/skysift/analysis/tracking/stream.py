@@ -13,12 +13,11 @@ from skysift.analysis.tracking.camera import CameraMotion
 from skysift.analysis.tracking.homography import jacobians, map_points, map_vectors
 from skysift.analysis.tracking.observations import Observations
 from skysift.analysis.tracking.smoothing import smooth
-from skysift.analysis.tracking.tracker import CONFIRMING_BOXES, Tracker
+from skysift.analysis.tracking.tracker import CONFIRMING_BOXES, Moment, Tracker
 from skysift.core.boxes import Floats, Integers
 from skysift.core.detections import Detections
 from skysift.core.origin import Origin
 from skysift.errors import InputError
-from skysift.imagery.video import DEFAULT_FPS
 
 WINDOW_SECONDS = 1.0
 """Positions and speeds are fitted to this much of a track: half of it ahead, unless the source is live."""
@@ -53,7 +52,7 @@ def track(
     """Follows the objects in the results of consecutive frames.
 
     Args:
-        results: Each with an origin whose `image` is the RGB frame. Without a `time` there, speeds are unknown.
+        results: Each with an origin that has the RGB `image` and its `frame`. Without a `time`, speeds are unknown.
         thresholds: For each class, the score that a box needs to start a track. Weaker boxes only continue one.
         live: Give each result at once. Otherwise it waits for half a second of frames, which makes it better.
         to_metres: By default, the scale is the first frame's `gsd`, and follows the camera from there.
@@ -100,7 +99,7 @@ class _Window:
             self._first, self._class_names = replace(origin, image=None), found.class_names
         if (origin.width, origin.height) != (self._first.width, self._first.height):
             raise InputError(f"frame {self._frames} differs in size from the first, so they cannot be tracked together")
-        time = self._frames / DEFAULT_FPS if origin.time is None else origin.time
+        time = Moment.of(origin).time
         seen = Observations.of(found, self._thresholds, origin.image)
         step = self._camera.update(origin.image, seen.boxes)
         if self._camera.is_lost:

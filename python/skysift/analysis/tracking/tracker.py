@@ -11,6 +11,8 @@ from skysift.analysis.tracking.homography import map_points
 from skysift.analysis.tracking.matching import GATE, Pairs, assign, find_pairs, repeats
 from skysift.analysis.tracking.observations import Observations
 from skysift.core.boxes import Floats, Integers
+from skysift.core.origin import Origin
+from skysift.imagery.video import DEFAULT_FPS
 
 CONFIRMING_BOXES = 3
 """A track counts as an object once it has had this many strong boxes, close together."""
@@ -24,6 +26,8 @@ PARKED_SECONDS = 60.0
 """These three are how long a track waits for its next box. A parked object is still there when the camera returns."""
 MIN_FRAMES_KEPT = 2
 """At any frame rate, a track outlives this many frames without a box."""
+MAX_STEP_SECONDS = 1.0
+"""Frames further apart, as in a time lapse, are treated as this far: only what stays close by can be followed."""
 PARKED_SPEED = 0.15
 """In lengths a second. A slower track, once lost, stays where it was."""
 SETTLING_SECONDS = 0.3
@@ -49,6 +53,24 @@ TRACK = np.dtype(
         ("has_travelled", bool),
     ]
 )
+
+
+@dataclass(frozen=True)
+class Moment:
+    """When a frame was filmed."""
+
+    frame: int
+    time: float
+    """In seconds. Frames without a time are taken to come at the usual rate."""
+
+    @classmethod
+    def of(cls, origin: Origin) -> Moment:
+        frame = origin.frame or 0
+        return cls(frame, frame / DEFAULT_FPS if origin.time is None else origin.time)
+
+    def is_long_before(self, now: Moment) -> bool:
+        """Whether a track that was last seen at this moment is surely over, so that what is kept about it can go."""
+        return now.time - self.time > 2 * PARKED_SECONDS and now.frame - self.frame > 2 * MIN_FRAMES_KEPT
 
 
 @dataclass(frozen=True)
@@ -116,10 +138,11 @@ class Tracker:
         tracks["velocity"][waiting] = 0
         kalman.follow_camera(tracks, step)
         tracks["start"] = map_points(step, tracks["start"])
+        elapsed = min(time - self._time, MAX_STEP_SECONDS)
         # What is known of a parked object's place does not go on fading, or it would claim its neighbours' boxes.
-        kalman.predict(tracks, np.where(waiting & (unseen > UNCONFIRMED_SECONDS), 0, time - self._time))
+        kalman.predict(tracks, np.where(waiting & (unseen > UNCONFIRMED_SECONDS), 0, elapsed))
         patience = np.select([parked, confirmed], [PARKED_SECONDS, MOVING_SECONDS], UNCONFIRMED_SECONDS)
-        alive = (unseen <= patience) | (tracks["frames_missed"] < MIN_FRAMES_KEPT)
+        alive = (unseen <= patience) | (tracks["frames_missed"] <= MIN_FRAMES_KEPT)
         tracks["frames_missed"] += 1
         self.tracks, self._time = tracks[alive & np.isfinite(tracks["box"]).all(1)], time
 
