@@ -28,7 +28,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", type=Path, nargs="+", help="to fill the raster with, as for huge_raster.py")
     parser.add_argument("--side", type=int, default=40_000)
-    parser.add_argument("--model", default="vhr10")
+    parser.add_argument("--model", default="aerial")
     parser.add_argument("--work", type=Path, default=Path("build/huge"), help="keeps the raster for the next run")
     parser.add_argument("-o", "--output", type=Path)
     options = parser.parse_args()

@@ -11,7 +11,7 @@ from typing import BinaryIO
 from skysift.core.detections import Detections
 from skysift.core.files import atomic_path
 from skysift.errors import OptionError, OutputError, SkysiftError
-from skysift.io import kml, labels, ogr
+from skysift.io import labels
 from skysift.io.features import to_layer
 from skysift.io.formats import check_holds_several, check_holds_video, extension_of, format_of
 from skysift.io.geojson import to_geojson, write_geojson
@@ -71,6 +71,8 @@ def encoding(file: BinaryIO, name: str, source: Path | None = None, path: Path |
 
 def encode_layer(layer: Layer, name: str, path: Path | None = None, classes: tuple[str, ...] = ()) -> bytes:
     """The content of a map file in the format `name`. The order of `classes` picks their colours in KML."""
+    from skysift.io import kml, ogr
+
     match name:
         case "geojson":
             return to_geojson(layer)
@@ -86,10 +88,13 @@ def encode_layer(layer: Layer, name: str, path: Path | None = None, classes: tup
 def check_replaceable(path: Path, name: str, source: Path | None, layer_name: str = Layer.name) -> None:
     """Raises `OutputError` if writing the format `name` to `path` would destroy `source` or somebody's work."""
     _check_not_input(path, source)
-    if name == "gpkg":
-        ogr.check_geopackage(path, layer_name)
-    elif name == "shp":
-        ogr.check_shapefile(path)
+    if name in ("gpkg", "shp"):
+        from skysift.io import ogr
+
+        if name == "gpkg":
+            ogr.check_geopackage(path, layer_name)
+        else:
+            ogr.check_shapefile(path)
 
 
 def notebook_picture(found: Detections) -> bytes | None:
