@@ -1,10 +1,12 @@
 """The choice of scale, around a stand-in network that sees each class only at the lengths that it says it learnt."""
 
+from unittest.mock import patch
+
 import cv2
 import numpy as np
 import pytest
 import shapely
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from tests.pipeline.test_seams import Outliner, assert_found, draw
 
@@ -14,7 +16,7 @@ from skysift.core.boxes import from_corners
 from skysift.core.candidates import Candidates
 from skysift.core.manifest import ClassProfile
 from skysift.imagery.video import Frame
-from skysift.pipeline import pyramid, scales
+from skysift.pipeline import pyramid, regions, scales
 
 CAR = ClassProfile(0.4, (8, 110), (2.5, 20), (1, 4), 4.5)
 SHIP = ClassProfile(0.3, (8, 380), (4, 450), (1, 80), 40)
@@ -133,8 +135,18 @@ STREETS = np.sign(draw(2400, 2400, STREET_CARS)) * 255
 def test_zones_give_the_objects_that_are_centred_in_them_from_less_work(seed):
     rng = np.random.default_rng(seed)
     shape = shapely.LineString(rng.uniform(0, 2400, (2, 2))).buffer(rng.uniform(20, 150))
+    assume(shape.boundary.distance(shapely.multipoints(STREET_CARS[:, :2])) > 1)  # centres are found to half a pixel
     backend, zones = Limited(), Zones(None, ("road",), np.array([shape]), None)
-    found = Detector(backend=backend).detect(STREETS, gsd=0.15, zones=zones, classes=["red"])
+    with patch.object(regions, "EXACT_PIXELS", 0):  # as in an image many times larger
+        found = Detector(backend=backend).detect(STREETS, gsd=0.15, zones=zones, classes=["red"])
     inside = shapely.intersects_xy(shape, *STREET_CARS[:, :2].T)
     assert sorted(np.rint(found.boxes[:, :2] / 10).tolist()) == sorted((STREET_CARS[inside, :2] / 10).tolist())
     assert set(found.columns["zone"]) <= {"road"} and backend.pixels < 4 * shape.buffer(150).area
+
+
+def test_a_small_zone_gives_exactly_the_boxes_of_the_whole_image(detector, scene):
+    shape = shapely.box(100, 50, 500, 300)
+    found, whole = detector.detect(scene, zones=Zones(None, ("a",), np.array([shape]), None)), detector.detect(scene)
+    expected = whole[shapely.intersects_xy(shape, *whole.boxes[:, :2].T)]
+    assert len(found) and found.boxes.tolist() == expected.boxes.tolist()
+    assert found.scores.tolist() == expected.scores.tolist()

@@ -11,22 +11,36 @@ from skysift.imagery.scene import View
 from skysift.pipeline import tiling
 from skysift.pipeline.request import Request
 
+EXACT_PIXELS, EXACT_FACTOR = 24_000_000, 2
+"""A whole pass's own windows are used if they cover at most so many of the image's pixels, or so many times the shapes'
+area. A score depends a little on all of its window, so only those give exactly the boxes of a whole pass."""
+REACH_PIXELS, REACH_SHARE = 768, 1 / 8
+"""Otherwise, the margin is at most so many of the image's pixels, or that share of the longest shape. The margin of a
+coarse pass could take in the whole image."""
 SMALLER_TILES = (1024, 512)
 """Tried beside the usual size, since they follow scattered or slanting shapes more closely."""
 
 
 def windows_over(shapes: np.ndarray, margin: float, view: View, request: Request) -> list[Window]:
-    """The cheapest windows of a view that cover some shapes.
+    """The windows of a view that cover some shapes: those of a whole pass, or cheaper ones.
 
     Args:
         shapes: Shapely geometries, in the image's own pixels.
         margin: How far around them to look as well, in the view's pixels.
     """
-    grids = [request.grid(view.width, view.height)]
+    grids, (across, down) = [request.grid(view.width, view.height)], view.scale
+    parts = shapely.get_parts(shapely.transform(shapes[~shapely.is_empty(shapes)], lambda points: points * view.scale))
+    tree, own = shapely.STRtree(parts), list(grids[0])
+    own = [own[row] for row in np.unique(tree.query(shapely.box(*np.array(own).T), "dwithin", margin)[0])]
+    if sum(window.within(view.width, view.height).area for window in own) <= max(
+        EXACT_PIXELS * across * down, EXACT_FACTOR * shapely.area(parts).sum()
+    ):
+        return own
+    longest = np.ptp(shapely.bounds(parts).reshape(-1, 2, 2), axis=1).max()
+    margin = min(margin, max(REACH_PIXELS * across, REACH_SHARE * longest))
     for side in SMALLER_TILES:
         if not request.options.tile and 4 * request.overlap <= side < request.tile:
             grids.append(tiling.plan(view.width, view.height, side, request.overlap))
-    tree = shapely.STRtree(shapely.get_parts(shapely.transform(shapes, lambda points: points * view.scale)))
     choices = [_trimmed(grid, tree, margin, view, request.tile_step) for grid in grids]
     return min(choices, key=lambda windows: sum(window.area for window in windows))
 
@@ -37,10 +51,12 @@ def _trimmed(grid: tiling.Grid, tree: shapely.STRtree, margin: float, view: View
     surroundings = shapely.box(*(np.array(windows) + outward).T)
     rows, parts = tree.query(surroundings, predicate="intersects")
     extents = shapely.bounds(shapely.intersection(surroundings[rows], tree.geometries[parts])) + outward
+    # Corners on the network's cells give the boxes of a whole pass more nearly, unless a cell is itself much ground.
+    cell = SIZE_MULTIPLE if SIZE_MULTIPLE / view.zoom <= REACH_PIXELS / 4 else 1
     trimmed = []
     for row, start, count in zip(*np.unique(rows, return_index=True, return_counts=True), strict=True):
         near = extents[start : start + count]
-        left, top = (near[:, :2].min(0) // SIZE_MULTIPLE * SIZE_MULTIPLE).astype(int).tolist()
+        left, top = (near[:, :2].min(0) // cell * cell).astype(int).tolist()
         right, bottom = np.ceil(near[:, 2:].max(0)).astype(int).tolist()
         wanted = (Window(left, top, right, bottom) & windows[row]).within(view.width, view.height)
         if min(wanted.shape) > 0:
