@@ -17,7 +17,6 @@ import pytest
 import rasterio
 import shapely
 from PIL import Image
-
 from tests.imagery.servers import serving
 
 DOCS = Path(__file__).parents[1] / "docs"
