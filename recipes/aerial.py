@@ -41,7 +41,7 @@ RECIPE = Recipe(
         ("ground-track-field", 70, 220, 400),
         ("harbor", 45, 110, 260),
         ("plane", 12, 50, 220),
-        ("ship", 9, 60, 400),
+        ("ship", 9, 75, 280),
         ("storage-tank", 7, 26, 150),
         ("tennis-court", 16, 65, 260),
         ("vehicle", 7, 26, 115),
@@ -71,7 +71,7 @@ class Round(NamedTuple):
     is_trial: bool
 
 
-ROUNDS = (Round(4000, 4e-3, True), Round(7000, 3.5e-3, True))
+ROUNDS = (Round(4000, 4e-3, True), Round(7000, 3.5e-3, True), Round(13000, 3e-3, False))
 
 
 def first_weights(folder: Path) -> Path:
@@ -89,7 +89,7 @@ def with_car_parks(parts: list[Part], folder: Path, is_first: bool) -> list[Part
     towns = [part.dataset for part in parts if part.name in TOWNS and not is_first]
     land = [part.dataset for part in parts if part.name == "empty-land"]
     drawn = draw_car_parks(cars, [*cars, *towns, *land], folder, CAR_PARKS)
-    return [*parts, Part("car-parks", drawn, Sampling(weight=0.4, unlabelled=()))]
+    return [*parts, Part("car-parks", drawn, Sampling(weight=0.3, unlabelled=()))]
 
 
 def prepared(parts: list[Part], folder: Path, labeller: Path | None) -> list[Part]:

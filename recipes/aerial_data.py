@@ -40,14 +40,14 @@ CORPUS = {
     "cars-minsk": (_use(0.9, 0.4, slack=1.1), ()),
     "cars-munich": (_use(0.5, 0.1, slack=1.15), ()),
     "cars-india": (_use(0.5, 0.1, ("vehicle",)), (0.5, 0.7)),
-    "ships-hrsc": (_use(1.5, 0.5, ("vehicle", "storage-tank")), ()),
+    "ships-hrsc": (_use(2.2, 0.5, ("vehicle", "storage-tank")), ()),
     "ships-masati": (_use(1.1, 0.5, WATERSIDE, slack=1.35), ()),
-    "ships-chips": (_use(0.8, 0.2, ("vehicle", *WATERSIDE), slack=1.15), ()),
+    "ships-chips": (_use(1.1, 0.2, ("vehicle", *WATERSIDE), slack=1.15), ()),
     "planes-airbus": (_use(1.3, 0.8, ("vehicle", "storage-tank"), slack=1.1), (2.0,)),
     "tanks-airbus": (_use(1.3, 1.5, ("ship", "bridge", "harbor", "tennis-court", *FIELDS)), ()),
     "courts": (_use(1.1, 0.4, ("vehicle", *FIELDS), slack=1.05), (1.0, 2.0)),
     "courts-dota": (_use(0.5, 0.6, ("vehicle", "ship", "bridge", "harbor", *FIELDS)), (0.8, 1.2)),
-    "pools": (_use(0.2, 0.3, ("vehicle", "tennis-court")), (0.35, 0.6)),
+    "pools": (_use(0.03, 0.4, ("vehicle", "tennis-court")), (0.35, 0.6)),
     "empty-land": (_use(0, 0.8, ("bridge",)), ()),
     "empty-coasts": (_use(0, 0.4, ("vehicle", *WATERSIDE)), ()),
     "empty-airfields": (_use(0, 0.2, ("vehicle", "storage-tank")), ()),
@@ -58,6 +58,7 @@ CORPUS = {
     "unlabelled-geneva": (_use(0.4, 0.3, ("vehicle",)), (1.2, 1.8)),
 }
 CAR_LENGTHS = {"unlabelled-nepal": 30, "unlabelled-japan": 18, "unlabelled-estonia": 23, "unlabelled-geneva": 19}
+CAR_LENGTHS["pools"] = 80
 """In pixels, for the sets of one resolution."""
 
 

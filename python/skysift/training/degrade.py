@@ -75,5 +75,8 @@ def _write_on(image: Image, rng: np.random.Generator) -> None:
     """A watermark or a map's label."""
     text = "".join(rng.choice(_LETTERS, rng.integers(2, 12)))
     at = (rng.uniform((-0.2, 0.1), (0.7, 1.0)) * image.shape[1::-1]).astype(int).tolist()
+    thickness = int(rng.integers(1, 3))
     font, scale, grey = int(rng.integers(5)), log_uniform(rng, 0.3, 1.1), float(rng.choice([255, 255, 200, 20]))
-    cv2.putText(image, text, at, font, scale, (grey,) * 3, int(rng.integers(1, 3)), cv2.LINE_AA)
+    outline = [(0.0, offset) for offset in ((-1, -1), (1, -1), (-1, 1), (1, 1))] if rng.random() < 0.5 else []
+    for level, (right, down) in [*outline, (grey, (0, 0))]:
+        cv2.putText(image, text, (at[0] + right, at[1] + down), font, scale, (level,) * 3, thickness, cv2.LINE_AA)
