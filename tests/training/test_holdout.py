@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -45,3 +46,13 @@ def test_the_threshold_lies_well_between_right_and_wrong_boxes():
     scores = np.array([0.24, 0.22, 0.2, 0.06, 0.05])
     assert threshold(Curve(scores, np.array([0, 1, 2, FALSE, FALSE]), 3)) == pytest.approx(0.13)
     assert threshold(Curve(scores, np.full(5, FALSE), 3)) is None
+
+
+@pytest.mark.parametrize("photos", [3, 16])
+def test_copies_of_one_photo_stay_on_one_side(photos):
+    dataset = dataset_of(3 * photos, 6)
+    names = (f"photo{index // 3}_jpg.rf.{index:032x}.jpg" for index in range(3 * photos))
+    scenes = [replace(scene, image=Path(name)) for scene, name in zip(dataset.scenes, names, strict=True)]
+    (kept,), held = hold_out([replace(dataset, scenes=scenes)])
+    assert len(held.scenes) == 3 * -(-photos // 8) == 3 * photos - len(kept.scenes)
+    assert not set(kept.photo_names) & set(held.photo_names)

@@ -32,12 +32,19 @@ def _sliced(dataset: Dataset) -> tuple[Dataset, Dataset | None]:
     """Of many images, every eighth is held out. Of a few large ones, the right-hand strip of each is."""
     if (~dataset.objects.difficult).sum() < MIN_OBJECTS:
         return dataset, None
-    step = max(round(1 / SHARE), len(dataset.scenes) // MAX_IMAGES)
-    if sum(bool(len(scene.names)) for scene in dataset.scenes) >= step:
-        # Images with objects are counted first, so that the slice gets its share of them.
-        ordered = sorted(dataset.scenes, key=lambda scene: not len(scene.names))
-        held = ordered[step // 2 :: step]
-        kept = [scene for index, scene in enumerate(ordered) if index % step != step // 2]
+    photos: dict[str, list[LabelledImage]] = {}  # tiles and copies of one photo stay on one side
+    for name, scene in zip(dataset.photo_names, dataset.scenes, strict=True):
+        photos.setdefault(name, []).append(scene)
+    # Photos with objects come first, so that the slice gets its share of them.
+    with_objects = [scenes for scenes in photos.values() if any(len(scene.names) for scene in scenes)]
+    ordered = with_objects + [scenes for scenes in photos.values() if not any(len(scene.names) for scene in scenes)]
+    step = max(round(1 / SHARE), min(len(dataset.scenes) // MAX_IMAGES, len(with_objects)))
+    if len(with_objects) >= step:
+        held = [scene for scenes in ordered[step // 2 :: step] for scene in scenes]
+        kept = [scene for index, scenes in enumerate(ordered) if index % step != step // 2 for scene in scenes]
+    elif len(photos) < len(dataset.scenes):  # a strip of one copy may show in another, so a whole photo goes
+        held = min(with_objects, key=len) if len(with_objects) > 1 else []
+        kept = [scene for scenes in ordered if scenes is not held for scene in scenes]
     else:
         kept, held = (list(part) for part in zip(*map(_split, dataset.scenes), strict=True))
         held = [scene for scene in held if len(scene.names)]
