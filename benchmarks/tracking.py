@@ -14,9 +14,11 @@ from scipy.optimize import linear_sum_assignment
 from timer import machine, record, time_side_by_side
 from traffic_clips import CAMERAS, GSD, counting_lines, make_clip
 
-from skysift import Detections, Detector, ops
+from skysift import Detections, Detector, Options, ops
 from skysift.analysis.tracking.counts import TrackCounts
 from skysift.imagery.video import Video
+from skysift.pipeline.request import class_scores
+from skysift.pipeline.tracking import track_objects
 
 FRAME, ID, BOX, VISIBLE, KMH, PARKED, GROUND = 0, 1, slice(2, 7), 7, 8, 9, slice(10, 12)
 MATCH_IOU = 0.5
@@ -95,20 +97,23 @@ def ask_peer(python: str, *arguments: object) -> dict[str, float]:
     return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
 
 
-def library_accuracy(detector: Detector, clip: Path, truth: np.ndarray, python: str) -> dict[str, object]:
-    """Ultralytics' trackers, on skysift's boxes."""
-    from skysift.pipeline.request import class_scores
-
+def compare(detector: Detector, clip: Path, truth: np.ndarray, python: str | None) -> dict[str, object]:
+    """skysift's tracker and Ultralytics', on the same boxes."""
     threshold, parts = class_scores(detector.manifest)[detector.class_names.index("vehicle")], []
-    for found in detector.stream(clip, 0.4 * threshold, gsd=GSD, classes=["vehicle"]):
-        boxes = found.boxes.copy()
-        tall = boxes[:, 3] > boxes[:, 2]
-        boxes[tall] = boxes[tall][:, [0, 1, 3, 2, 4]] + (0, 0, 0, 0, np.pi / 2)
-        scores = np.interp(found.scores, (0, threshold, 1), (0, PEER_SCORE, 1))
-        parts.append(np.column_stack([np.full(len(found), found.origin.frame), boxes, scores, found.class_ids]))
+
+    def stream(video: Path, options: Options) -> Iterator[Detections]:
+        for found in detector.stream(video, options=options):
+            boxes = found.boxes.copy()
+            tall = boxes[:, 3] > boxes[:, 2]
+            boxes[tall] = boxes[tall][:, [0, 1, 3, 2, 4]] + (0, 0, 0, 0, np.pi / 2)
+            scores = np.interp(found.scores, (0, threshold, 1), (0, PEER_SCORE, 1))
+            parts.append(np.column_stack([np.full(len(found), found.origin.frame), boxes, scores, found.class_ids]))
+            yield found
+
+    tracked = track_objects(stream, detector.manifest, clip, Options(gsd=GSD, classes=["vehicle"]))
+    results = {"skysift": accuracy(tracked, truth, clip)}
     np.save(given := clip.with_suffix(".boxes.npy"), np.vstack(parts))
-    results = {}
-    for name in ("bytetrack", "botsort"):
+    for name in ("bytetrack", "botsort") if python else ():
         times = ask_peer(python, "boxes", clip, given, out := clip.with_suffix(f".{name}.npy"), name)
         results[name] = identity(truth, np.load(out)) | times
     return results
@@ -161,9 +166,7 @@ def main() -> None:
             results |= speed(detector, clip_of("turning", options.seconds or 3, options)[0], options)
         for name in CAMERAS if options.measure == "accuracy" else ():
             clip, truth = clip_of(name, options.seconds or 12, options)
-            results[name] = {"skysift": accuracy(detector.track(clip, gsd=GSD, classes=["vehicle"]), truth, clip)}
-            if options.peer_python:
-                results[name] |= library_accuracy(detector, clip, truth, options.peer_python)
+            results[name] = compare(detector, clip, truth, options.peer_python)
     record(results, options.output)
 
 
