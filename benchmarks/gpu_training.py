@@ -12,7 +12,7 @@ from sample_files import TILE, write_jpegs
 from skysift.datasets import load_dataset
 from skysift.training.loop import Job, Training
 from skysift.training.presets import find_preset
-from skysift.training.team import Team
+from skysift.training.processes import ProcessGroup
 
 IMAGES, OBJECTS_PER_IMAGE = 8, 60
 CORNERS = np.array([(0, 0), (30, 8), (27, 20), (-3, 12)])
@@ -29,10 +29,13 @@ def main(steps: int = 90) -> None:
             boxes = CORNERS + rng.integers(40, TILE - 40, (OBJECTS_PER_IMAGE, 1, 2))
             lines = [" ".join(map(str, box.ravel())) + " vehicle 0" for box in boxes]
             (labels / f"{image.stem}.txt").write_text("\n".join(lines))
-        job, team = Job([load_dataset(images.parent)], find_preset("fast"), Path(name, "run"), steps=steps), Team(None)
-        Training(job, team).run(lambda _: moments.append(time.perf_counter()))
+        job, group = (
+            Job([load_dataset(images.parent)], find_preset("fast"), Path(name, "run"), steps=steps),
+            ProcessGroup(None),
+        )
+        Training(job, group).run(lambda _: moments.append(time.perf_counter()))
     milliseconds = np.diff(moments[steps // 3 :]).mean() * 1e3
-    print(json.dumps({"device": str(team.device), "steps": steps, "ms_per_step": round(milliseconds, 2)}))
+    print(json.dumps({"device": str(group.device), "steps": steps, "ms_per_step": round(milliseconds, 2)}))
 
 
 if __name__ == "__main__":
