@@ -18,7 +18,8 @@ from skysift.io.video import VideoWriter
 
 WIDTH, HEIGHT, FPS = 1920, 1080, 30
 GROUND, GSD = "P0002", 0.114
-CAR_SCENES = ("P0003", "P0004", "P0005", "P0008", "P0013")
+CAR_SCENES = ("P0003", "P0004", "P0005", "P0008")
+"""Not P0010 and P0013, which are scrapyards: their vehicles are wrecks."""
 UNLABELLED = [(660, 1455, 250, 120, 0), (730, 1605, 130, 70, 0), (2103, 810, 50, 50, 0)]
 """Boxes around the vehicles there that have no label."""
 JUNCTION = np.array([1080.0, 1400.0])

@@ -113,6 +113,7 @@ def test_a_camera_that_waits_for_each_result_and_reuses_its_buffer(detector, fra
     for found in detector.track(camera(), gsd=0.5, zoom=1):
         answered.release()
         assert found.track_ids.tolist() == [1, 2]
+    assert found.origin.time == pytest.approx((FRAMES - 1) / FPS)
     assert sorted(found.columns["speed_kmh"]) == pytest.approx([0, KMH], rel=0.05)
 
 

@@ -14,6 +14,7 @@ from typer import Argument, Option
 
 from skysift.cli.console import progress_bar, say, summary
 from skysift.cli.options import DetectorSetup, shared_options
+from skysift.cli.tally import describe_scales
 from skysift.core.files import check_writable, failing_to_write
 from skysift.errors import OptionError, OutputError
 from skysift.imagery.video import Video
@@ -54,13 +55,13 @@ def track(
     from skysift.analysis.zones import Zones
     from skysift.io.counts import write_counts
 
+    with Video(video) as opened:
+        frame_count = opened.frame_count
     outputs = outputs or ([] if counts else [STDOUT])
     files = [Path(out) for out in outputs if out != STDOUT] + ([counts] if counts else [])
     _check_files(files, [video, video.with_suffix(".SRT"), video.with_suffix(".srt"), zones, lines])
     options = replace(options, zones=Zones.read(zones) if zones else None)
     tally = TrackCounts(options.zones, lines)
-    with Video(video) as opened:
-        frame_count = opened.frame_count
 
     with ExitStack() as stack:
         writers = [_writer(out, format, video, tally) for out in dict.fromkeys(outputs)]
@@ -68,7 +69,7 @@ def track(
         show = stack.enter_context(progress_bar("tracking", LOG_SECONDS))
         adders: list[Add] = []
         notes: set[str] = set()
-        frames, has_speeds = 0, False
+        gsd: float | None = None
         for frames, found in enumerate(detector.track(video, options=options, fps=fps), 1):
             tally.add(found)
             if frames == 1:  # only now, so that input that does not open leaves nothing, not even a folder
@@ -79,7 +80,7 @@ def track(
                 if note not in notes:
                     notes.add(note)
                     say(note)
-            has_speeds |= bool(found.origin and found.origin.gsd)
+            gsd = gsd or (found.origin.gsd if found.origin else None)
             show(min(frames / frame_count, 1) if frame_count else 0)
         if counts:
             write_counts(counts, tally.counts, tally.places, options.classes or detector.class_names)
@@ -87,7 +88,9 @@ def track(
     say(f"{summary(tally.at())}, each counted once over {frames} frames ({detector.description})")
     for place in tally.places[1:]:
         say(f"{place}: {summary(found_there) if (found_there := tally.at(place)) else 0}")
-    if not has_speeds:
+    for line in describe_scales([(gsd, found.scale)] if found.scale else []):
+        say(line)
+    if not gsd:
         say("the scale is unknown, so there are no speeds: give --gsd, the metres a pixel in the first frame")
 
 

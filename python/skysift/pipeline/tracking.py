@@ -68,14 +68,14 @@ def track_objects(
 
 
 def _frames(images: Iterable[Any], bands: Sequence[int] | None) -> Iterator[Frame]:
-    """Numbers the images. The time of one that is no `Frame` is unknown: NaN."""
-    before = math.nan
+    """Numbers the images, and times them from the first. The time of one that is no `Frame` is unknown: NaN."""
+    start = before = math.nan
     for number, image in enumerate(images):
         source, time = (image.pixels, image.time) if isinstance(image, Frame) else (image, math.nan)
         if time <= before:
             raise InputError(f"frame {number} is not later than the one before it")
-        before = time
-        yield Frame(read_image(source, bands), number, time)
+        start, before = start if number else time, time
+        yield Frame(read_image(source, bands), number, time - start)
 
 
 def _scale_from_flight_log(path: Path, options: Options, notes: list[str]) -> tuple[Options, ToMetres | None]:

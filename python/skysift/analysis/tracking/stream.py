@@ -17,6 +17,7 @@ from skysift.analysis.tracking.tracker import CONFIRMING_BOXES, Moment, Tracker
 from skysift.core.boxes import Floats, Integers
 from skysift.core.detections import Detections
 from skysift.core.origin import Origin
+from skysift.core.scale import Scale
 from skysift.errors import InputError
 
 WINDOW_SECONDS = 1.0
@@ -27,6 +28,7 @@ MAX_FILLED_SECONDS = 0.3
 """A shorter gap in a track is flicker, and is filled in."""
 KMH_PER_MPS = 3.6
 CAMERA_LOST = "the ground could not be followed in some frames: speeds are left out there, and lines may have slipped"
+SCALE_LOST = "the flight's subtitles give no scale for some frames, so speeds are left out there"
 
 ToMetres = Callable[[Origin], Floats | None]
 """Gives the homography from a frame's pixels to metres on the ground, where it is known."""
@@ -76,6 +78,7 @@ def track(
 @dataclass
 class _Held:
     origin: Origin
+    scale: Scale | None
     number: int
     time: float
     to_newest: Floats
@@ -115,7 +118,7 @@ class _Window:
         for frame in self.held:
             frame.to_newest = step @ frame.to_newest
         origin = replace(origin, to_first_frame=self._camera.to_first_frame)
-        self.held.append(_Held(origin, self._frames, time, np.eye(3)))
+        self.held.append(_Held(origin, found.scale, self._frames, time, np.eye(3)))
         self._frames += 1
 
     def is_ready(self) -> bool:
@@ -148,7 +151,7 @@ class _Window:
         origin, columns = self._motion(frame, centres, velocities, is_known=self._lost_at < min(start, frame.time))
         scores = np.where(is_seen, nearest["score"], np.float32(0))
         found = Detections(shapes, scores, class_ids, self._class_names, origin, {"track_ids": ids, **columns})
-        return found[np.argsort(ids)]
+        return replace(found[np.argsort(ids)], scale=frame.scale)
 
     def _present(self, keys: Integers, frame: _Held) -> np.ndarray:
         """Which tracks have a box in the frame, or on both sides of it and close by."""
@@ -184,7 +187,8 @@ class _Window:
         origin, to_first = frame.origin, frame.origin.to_first_frame
         assert to_first is not None
         if self._to_metres:
-            to_metres = self._to_metres(origin)
+            if (to_metres := self._to_metres(origin)) is None:
+                origin = replace(origin, notes=(*origin.notes, SCALE_LOST))
         else:
             to_metres = np.diag([self._first.gsd, self._first.gsd, 1]) @ to_first if self._first.gsd else None
         speeds, gsd = np.full(len(centres), np.nan), None
