@@ -13,8 +13,8 @@ import onnxruntime
 import pytest
 
 from skysift import Detector, SkysiftError, ops
-from skysift.backends.cpu.backend import CpuBackend
 from skysift.backends.gpu.driver import Driver
+from skysift.backends.gpu.pipeline import DevicePipeline
 from skysift.backends.gpu.probe import TOLERANCE
 from skysift.backends.gpu.verify import cpu_probe
 from skysift.backends.tensorrt import graph, plugins
@@ -39,7 +39,7 @@ class EngineGraph:
     """A back end that runs, in ONNX Runtime, the very model that the builder is given."""
 
     name = description = "engine graph"
-    max_tile, tile_step = CpuBackend.max_tile, CpuBackend.tile_step
+    max_tile, tile_step = DevicePipeline.max_tile, DevicePipeline.tile_step
 
     def __init__(self, precision):
         self.path = catalog.locate("vhr10") / (catalog.INT8_FILE if precision == "int8" else catalog.FLOAT_FILE)
