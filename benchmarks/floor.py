@@ -67,7 +67,7 @@ def main() -> None:
     with Detector("vhr10", "cpu") as detector, tempfile.TemporaryDirectory() as folder:
         write_raster(raster := Path(folder, "scene.tif"), options.side, options.images, "none")
         contenders = {
-            "pipeline": lambda: detector.detect(raster),
+            "pipeline": lambda: detector.detect(raster, tile=manifest.tile, zoom=1),
             "network": repeated(ov.Core().read_model(catalog.locate("vhr10") / catalog.INT8_FILE), tile, tiles),
             "matrix": repeated(wide_convolutions(), np.ones((1, CHANNELS, SIDE, SIDE), np.uint8), products),
         }

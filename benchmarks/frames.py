@@ -35,16 +35,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("--plot", type=Path)
+    parser.add_argument("--model", default="aerial")
     add_peer_options(parser)
     options = parser.parse_args()
     dataset = load_dataset(options.data, "val")
     images = [scene.image for scene in dataset.scenes]
     with peers(options) as ask:
         contenders = {
-            f"skysift vhr10, {precision}, zoom {zoom:g}": partial(
-                detect_all, Detector("vhr10", "cpu", precision=precision), dataset, zoom=zoom
+            f"skysift {model}, zoom {zoom or 'chosen'}": partial(detect_all, Detector(model, "cpu"), dataset, zoom=zoom)
+            for model, zoom in (
+                (options.model, None),
+                (options.model, 1),
+                ("vhr10", 1),
+                ("vhr10", 0.75),
+                ("vhr10", 0.5),
             )
-            for precision, zoom in (("int8", 1), ("int8", 0.75), ("int8", 0.5), ("bf16", 1))
         }
         for name, set_up in SET_UPS.items():
             contenders[name] = partial(lambda set_up: as_results(*ask("frames", set_up, images, MIN_SCORE)), set_up)

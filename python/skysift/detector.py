@@ -109,7 +109,7 @@ class Detector:
         The other arguments and the errors are those of `detect`. The images before a bad one get their results.
         """
         images = [images] if isinstance(images, str | os.PathLike) else images
-        options = replace(options or Options(), **changes, **({} if score is None else {"score": score}))
+        options = _combined(options, score, changes)
         return _raising(self.attempt(images, options, progress, is_live=not isinstance(images, Collection)))
 
     def track(
@@ -137,7 +137,7 @@ class Detector:
         """
         from skysift.pipeline.tracking import track_objects  # OpenCV and shapely are slow to load
 
-        options = replace(options or Options(), **changes, **({} if score is None else {"score": score}))
+        options = _combined(options, score, changes)
         return track_objects(self.stream, self.manifest, video, options, fps)
 
     def attempt(
@@ -166,6 +166,10 @@ class Detector:
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self.close()
+
+
+def _combined(options: Options | None, score: float | None, changes: dict[str, Any]) -> Options:
+    return replace(options or Options(), **(changes if score is None else changes | {"score": score}))
 
 
 def _raising(outcomes: Generator[Detections | Exception, None, None]) -> Iterator[Detections]:

@@ -15,7 +15,7 @@ from skysift.pipeline import scales
 from skysift.pipeline.merge import merge_passes
 from skysift.pipeline.passes import ByZoom, Passes, Steps
 from skysift.pipeline.request import WEAK_SCORE, Request
-from skysift.pipeline.sharpness import is_oversampled
+from skysift.pipeline.sharpness import own_zoom
 
 SMALL_PIXELS = 3_000_000
 """Up to here, a whole pass at the image's own scale costs little more than a probe would."""
@@ -29,7 +29,6 @@ MIN_EVIDENCE, STRONG_EVIDENCE = 0.6, 3.0
 """Sums of `_weights`: for an estimate; and to leave out the pass at the image's own scale on the word of a probe."""
 SHRINKING_LOSS = 0.1
 """The share of the evidence that shrinking may leave at less than a good length."""
-MIN_OWN_ZOOM = 1 / 8
 MIN_HINTS = 1.0
 """The sum of the scores of very small boxes that is worth an enlarged probe."""
 ENLARGING_GAIN = 1.3
@@ -39,7 +38,8 @@ ENLARGING_GAIN = 1.3
 def find_scale(passes: Passes) -> Steps[Scale]:
     """Chooses the passes for an image. Most of what it runs on the way are those passes themselves."""
     request, pyramid = passes.request, passes.pyramid
-    own, *coarse = scales.with_coarser(request, _own_zoom(passes), passes.side)
+    is_whole = pyramid.is_held and passes.zones is None
+    own, *coarse = scales.with_coarser(request, own_zoom(pyramid) if is_whole else 1, passes.side)
     if coarse and pyramid.is_held and pyramid.view(own).width * pyramid.view(own).height > SMALL_PIXELS:
         found = yield from passes.cover(coarse)
         if scale := (yield from _confirmed_shrinking(passes, found, own)):
@@ -48,18 +48,21 @@ def find_scale(passes: Passes) -> Steps[Scale]:
         found = yield from passes.cover([own, *coarse])
     else:
         found = yield from passes.probe({zoom: _samples(passes, zoom) for zoom in (own, *coarse[:2])})
-    gsd, finest = _judge(merge_passes(found, request), request, own, MIN_EVIDENCE)
+    seen = merge_passes(found, request)
+    gsd, finest = _judge(seen, request, own, MIN_EVIDENCE)
+    if gsd is None and is_whole and _hints_at_half(seen, request, own):
+        found |= yield from passes.cover([own / 2])
+        gsd, finest = _judge(merge_passes(found, request), request, own, MIN_EVIDENCE)
     if finest == own and (yield from _enlarging_pays(passes, found[own], own, gsd)):
         finest = 2 * own
-    return _scale(finest, gsd, [own, *coarse])
+    return _scale(finest, gsd, {*found, *coarse})
 
 
-def _own_zoom(passes: Passes) -> float:
-    """1, or less for an image that was enlarged: networks see things that are not there in its smooth blobs."""
-    zoom, pyramid = 1.0, passes.pyramid
-    while pyramid.is_held and passes.zones is None and zoom > MIN_OWN_ZOOM and is_oversampled(pyramid.view(zoom)):
-        zoom /= 2
-    return zoom
+def _hints_at_half(found: Detections, request: Request, own: float) -> bool:
+    """Whether some box, however weak, has a length that half the zoom would show better than the passes so far."""
+    fits = found.columns["sides"][:, 0] * own / 2 / request.sizes.best_px[found.class_ids]
+    is_near_best = np.abs(np.log2(np.maximum(fits, 1e-9))) < 0.75
+    return bool((is_near_best & (found.scores >= WEAK_SCORE) & request.sizes.has_lengths[found.class_ids]).any())
 
 
 def _confirmed_shrinking(passes: Passes, coarse: ByZoom, own: float) -> Steps[Scale | None]:
@@ -153,7 +156,7 @@ def _busiest(passes: Passes, found: Detections, weights: Floats, zoom: float) ->
 
 def _are_in(found: Detections, windows: list[Window], passes: Passes, zoom: float) -> np.ndarray:
     centres, limits = found.boxes[:, None, :2] * passes.pyramid.view(zoom).scale, np.array(windows)
-    return ((centres >= limits[:, :2]) & (centres < limits[:, 2:])).all(2).any(1)
+    return np.any(np.all((centres >= limits[:, :2]) & (centres < limits[:, 2:]), axis=2), axis=1)
 
 
 def _samples(passes: Passes, zoom: float) -> list[Window]:

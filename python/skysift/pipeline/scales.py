@@ -13,6 +13,7 @@ import numpy as np
 from skysift.core.scale import Scale
 from skysift.imagery.zoom import MAX_ZOOM, MIN_ZOOM
 from skysift.pipeline.request import Request
+from skysift.pipeline.sizes import CLEAR_PX
 
 MIN_VISIBLE_PX = 6
 """In the image's own pixels. Enlarging a shorter object shows nothing of it."""
@@ -34,7 +35,7 @@ def for_resolution(request: Request, gsd: float, side: int, base: float = 1) -> 
     sizes, classes = request.sizes, request.manifest.classes
     known = request.wanted & sizes.has_metres
     too_small = known & (sizes.typical_m / gsd < MIN_VISIBLE_PX)
-    zooms = [finest_zoom(request, gsd, class_id) for class_id in np.flatnonzero(known)]
+    zooms = [finest_zoom(request, gsd, class_id) for class_id in np.flatnonzero(known).tolist()]
     finest = max(zooms + [base] * bool((request.wanted & ~known).any()), default=base)
     return Scale(with_coarser(request, finest, side, gsd), None, tuple(np.array(classes)[too_small].tolist()))
 
@@ -47,7 +48,9 @@ def finest_zoom(request: Request, gsd: float, class_id: int) -> float:
         return min(2.0 ** math.ceil(math.log2(sizes.enough_px[class_id] / typical_px)), MAX_ZOOM)
     if np.isfinite(sizes.length_m[class_id, 1]):
         halvings = round(math.log2(typical_px / sizes.best_px[class_id]))
-        halvings = min(halvings, math.floor(math.log2(shortest_px / sizes.learnt_px[class_id, 0])))
+        # The very smallest harbour or bridge is no reason for four times the work, but the smallest boat is.
+        least_px = min(sizes.learnt_px[class_id, 0], CLEAR_PX)
+        halvings = min(halvings, math.floor(math.log2(shortest_px / least_px)))
     else:  # its smallest may be of any size, so the image is shrunk no more than it must be
         halvings = math.ceil(math.log2(typical_px / sizes.good_px[class_id, 1]))
     return max(0.5 ** max(halvings, 0), MIN_ZOOM)

@@ -134,7 +134,7 @@ class CpuBackend:
         # A network for one shape is a sixth faster, but compiling it costs as much as dozens of tiles. It also rounds
         # differently, so the shape alone decides, or a result would depend on the images before it.
         height, width = tile.shape[:2]
-        idle = self._requests(streams, width if width == height == self.manifest.tile else None)
+        idle = self._requests(streams, width if width == height == self.max_tile else None)
         request = idle.get()
         try:
             yield [head[0] for head in request.infer(tile[None], share_inputs=True, share_outputs=True).to_tuple()]
