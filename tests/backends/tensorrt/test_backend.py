@@ -3,6 +3,7 @@
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -14,6 +15,7 @@ from tests.zoo import yolo_graphs
 
 from skysift import Detector, SkysiftError, ops
 from skysift.backends.gpu.driver import Driver
+from skysift.backends.protocol import Settings
 from skysift.backends.tensorrt import builder, engines, library, plugins
 from skysift.backends.tensorrt.recipe import Recipe
 from skysift.backends.tensorrt.stored import Engine
@@ -108,6 +110,14 @@ def test_an_ultralytics_export_gives_the_cpus_boxes(machine, tmp_path):
     overlaps = ops.iou(expected.boxes, found.boxes)
     assert "fp16" in gpu.description and len(found) == len(expected) == 160 and overlaps.max(1).min() > 0.98
     np.testing.assert_allclose(found.scores[overlaps.argmax(1)], expected.scores, atol=0.005)
+
+
+def test_only_a_model_without_self_attention_gets_windows_beyond_its_own_tile(machine, tmp_path):
+    with closing(engines.open_tensorrt(yolo_graphs.save(tmp_path), Settings())) as backend:
+        assert backend.max_tile == backend.manifest.tile
+    unchecked_engine().save(tmp_path / "a.engine")
+    with closing(engines.open_tensorrt(tmp_path / "a.engine", Settings())) as backend:
+        assert backend.max_tile == 2048
 
 
 def test_plugins_that_are_slower_or_wrong_are_left_out(machine, monkeypatch):

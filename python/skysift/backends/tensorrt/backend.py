@@ -24,7 +24,8 @@ class TensorRtBackend(DevicePipeline):
 
     def __init__(self, library: Library, engine: Engine, driver: Driver, threads: int | None = None) -> None:
         precision, self._tile_limit = engine.manifest.precision, engine.recipe.max_tile
-        self.max_tile = min(self.max_tile, self._tile_limit - self._tile_limit % self.tile_step)
+        largest = self.max_tile if engine.takes_large_tiles else engine.manifest.tile
+        self.max_tile = min(largest, self._tile_limit - self._tile_limit % self.tile_step)
         self.description = f"{precision} on {driver.gpu}, by {library.name} {library.version}"
         if engine.plugins:
             self.description += " with skysift's plugins"

@@ -102,7 +102,8 @@ def build_engine(
     with GPU_LOCK, driver.current() if driver else nullcontext():
         plan = builder.build_plan(library, graph.prepare(source, precision, fused), recipe, manifest.tile)
     manifest, probe = replace(manifest, precision=precision), cpu_probe(path, precision)
-    return Engine(plan, manifest, recipe, library.name, library.version, node_types, sha256(path.read_bytes()), probe)
+    built_by, model_sha256 = (library.name, library.version, node_types), sha256(path.read_bytes())
+    return Engine(plan, manifest, recipe, *built_by, model_sha256, probe, not graph.has_self_attention(source))
 
 
 def _onnx_file(model: Path, precision: str | None) -> Path:

@@ -29,6 +29,12 @@ def prepare(model: ModelProto, precision: str, plugins: bool) -> ModelProto:
     return prepared
 
 
+def has_self_attention(model: ModelProto) -> bool:
+    """Whether it multiplies two activations as matrices, so that its work grows with the square of a tile's area."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    return any(node.op_type == "MatMul" and weights.isdisjoint(node.input) for node in model.graph.node)
+
+
 def _to_half(model: ModelProto) -> None:
     graph = model.graph
     factors = {node.input[2] for node in graph.node if node.op_type == "Resize"}  # ONNX fixes these as float32

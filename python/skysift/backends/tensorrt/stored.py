@@ -40,6 +40,7 @@ class _Description(msgspec.Struct):
     model_sha256: str
     plan_sha256: str
     probe: bytes
+    takes_large_tiles: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class Engine:
     plugins: tuple[str, ...]
     model_sha256: str
     probe: Probe
+    takes_large_tiles: bool = False
+    """Whether windows may by default be larger than the model's own tile."""
 
     def mismatch(self, library: Library, compute_capability: tuple[int, int]) -> str | None:
         """Why this engine cannot run with `library` on such a GPU, if it cannot."""
@@ -76,6 +79,7 @@ class Engine:
             model_sha256=self.model_sha256,
             plan_sha256=sha256(self.plan),
             probe=self.probe.to_bytes(),
+            takes_large_tiles=self.takes_large_tiles,
         )
         with atomic_path(path) as scratch:  # both are written before either replaces an older one
             scratch.write_bytes(self.plan)
@@ -98,7 +102,7 @@ class Engine:
         if sha256(plan) != stored.plan_sha256:
             raise ModelError(f"{path} is damaged, or is another model's engine: it does not match {json_path.name}")
         built_by = stored.library, stored.version, stored.plugins
-        return cls(plan, manifest, stored.recipe, *built_by, stored.model_sha256, probe)
+        return cls(plan, manifest, stored.recipe, *built_by, stored.model_sha256, probe, stored.takes_large_tiles)
 
 
 def _json_path(path: Path) -> Path:
