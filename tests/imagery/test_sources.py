@@ -4,6 +4,7 @@ import io
 import multiprocessing
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -94,6 +95,20 @@ def test_bytes_may_name_no_file_and_are_refused_by_their_header(tmp_path):
     rasterio.open(path, "w", sparse_ok=True, **profile).close()
     with pytest.raises(SkysiftError, match="blocks of more than"):
         open_scene(path.read_bytes(), max_pixels=1_000_000)
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.jp2", "a.tif"])
+def test_bytes_with_any_byte_of_the_header_zeroed_give_pixels_or_an_error(tmp_path, name):
+    (exif := Image.Exif())[274] = 6
+    Image.fromarray(PIXELS[:24, :32]).save(tmp_path / name, exif=exif)
+    content, sizes = (tmp_path / name).read_bytes(), set()
+    for index in np.flatnonzero(list(content[:130])):
+        with (
+            suppress(SkysiftError),
+            open_scene(content[:index] + b"\0" + content[index + 1 :], max_pixels=10**6) as scene,
+        ):
+            sizes.add(scene.view().rows(0, scene.height).size)
+    assert 24 * 32 * 3 in sizes
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,8 @@ class AffineGeoreference(Georeference):
 
     def to_map(self, pixels: Floats) -> Floats:
         matrix = np.array(self.transform, np.float64).reshape(2, 3)
-        return pixels @ matrix[:, :2].T + matrix[:, 2]
+        with np.errstate(over="ignore", invalid="ignore"):  # a damaged transform is nowhere
+            return pixels @ matrix[:, :2].T + matrix[:, 2]
 
     def to_pixels(self, points: Floats) -> Floats:
         matrix = np.array(self.transform, np.float64).reshape(2, 3)

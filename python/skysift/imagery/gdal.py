@@ -97,7 +97,8 @@ class File:
                 rasterio.env.setenv(**{**_OPTIONS, **self.options, **options})  # Env itself refuses credentials
                 return function(*arguments)
         except Exception as error:
-            if not type(error).__module__.startswith("rasterio"):  # GDAL's own errors have no public class
+            # GDAL's own errors have no public class. And rasterio takes all of a file's text to be UTF-8.
+            if not type(error).__module__.startswith("rasterio") and not isinstance(error, UnicodeDecodeError):
                 raise
             raise self._error(error) from error
 

@@ -31,7 +31,9 @@ def describe(
     read: Callable[[Sequence[int], Window], np.ndarray],
     read_mask: Callable[[Window], np.ndarray] | None,
 ) -> Bands:
-    structure = dataset.tags(ns="IMAGE_STRUCTURE") | dataset.tags(1, "IMAGE_STRUCTURE")
+    structure = dataset.tags(1, "IMAGE_STRUCTURE")
+    if dataset.driver == "GTiff":  # asked the same of a damaged JPEG 2000, GDAL can loop for ever
+        structure |= dataset.tags(ns="IMAGE_STRUCTURE")
     roles = [role.name.lower() for role in dataset.colorinterp]
     try:
         palette = np.array(list(dataset.colormap(1).values()), np.uint8) if roles[0] == "palette" else None
