@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Any
 
 from skysift.imagery.signatures import RAW_PHOTO_SUFFIXES
 
@@ -40,9 +39,3 @@ def is_url(source: object) -> bool:
 def _with_suffixes(folder: Path, suffixes: frozenset[str]) -> list[Path]:
     paths = (path for path in folder.iterdir() if path.suffix.lower() in suffixes)
     return sorted(path for path in paths if not path.name.startswith(".") and not path.is_dir())
-
-
-def open_raster(image: Any, bands: Any = None) -> Any:
-    from skysift.imagery.scene import open_scene
-
-    return open_scene(image, bands=bands).raster

@@ -32,11 +32,6 @@ class Raster(ABC):
         """As `read`, for a small sample: nothing around it is decoded or kept if that can be helped."""
         return self.read(window)
 
-    def rows(self, top: int, bottom: int) -> Image:
-        """(bottom - top, width, 3)."""
-        self.release(top)
-        return self.read(Window(0, top, self.origin.width, bottom))
-
     def read_ahead(self, bottom: float) -> None:  # noqa: B027
         """Decodes down to about that row now."""
 

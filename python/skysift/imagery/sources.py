@@ -21,10 +21,10 @@ from skysift.imagery.exif import Header, header_of, read_header
 from skysift.imagery.images import is_url
 from skysift.imagery.jpeg import JpegRaster
 from skysift.imagery.raster import MAX_WHOLE_PIXELS, Raster
+from skysift.imagery.sidecars import sidecars
 
 STREAMED_JPEG_PIXELS = 128 << 20
 """A larger JPEG is streamed by GDAL, if it can be."""
-_JPEG_SIDECARS = (".prj", ".PRJ", ".jgw", ".JGW", ".wld", ".tab", ".rpb", ".RPB")
 _PHOTO_DRIVERS = ("JPEG", "WEBP")
 """All of such a file is needed for any of its pixels, and its tags are read from its bytes."""
 
@@ -64,10 +64,11 @@ def _open_path(path: Path, bands: tuple[int, ...] | None, max_pixels: int | None
     driver, name = signatures.identify(path), str(path)
     with path.open("rb") as file:
         header = read_header(file, driver)
-    if header.size is None or _has_beside(name, (".msk", ".MSK")):
+    beside = sidecars(path) if header.size else []
+    if header.size is None or any(file.suffix.lower() == ".msk" for file in beside):
         return Opened(_open_with_gdal(path, name, bands, max_pixels), name, header)
     origin = Origin(path, *header.size, bands)
-    if _has_beside(name.removesuffix(path.suffix), (f"{path.suffix}.aux.xml", *_JPEG_SIDECARS)):
+    if beside:
         from skysift.imagery.placement import read_georeference
 
         georeference, notes = read_georeference(path)
@@ -139,10 +140,6 @@ def _open_dataset(dataset: Any, bands: tuple[int, ...] | None) -> Opened:
     if is_plain and not getattr(dataset, "options", None) and os.path.isfile(dataset.name):  # noqa: PTH113
         return _open_path(Path(dataset.name), bands, None)  # faster, and it can be drawn after the dataset is closed
     return Opened(open_dataset(dataset, bands))
-
-
-def _has_beside(stem: str, endings: tuple[str, ...]) -> bool:
-    return any(os.access(stem + ending, os.F_OK) for ending in endings)  # text is far quicker than paths
 
 
 def _content_of(file: Any) -> bytes:
