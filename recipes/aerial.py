@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import torch
 from aerial_data import CLASSES, Part, held_back, load_parts
+from aerial_release import release
 from car_parks import draw_car_parks
 from model_labels import with_model_labels
 
@@ -137,7 +138,8 @@ def main() -> None:
     parser.add_argument("--loaders", type=int, default=0, help="processes that cut batches")
     arguments = parser.parse_args()
     tune_process(arguments.threads)
-    train(load_parts(arguments.data, arguments.corpus), arguments.run, arguments.threads, arguments.loaders)
+    parts = load_parts(arguments.data, arguments.corpus)
+    release(train(parts, arguments.run, arguments.threads, arguments.loaders), parts, RECIPE, arguments.run)
 
 
 if __name__ == "__main__":
