@@ -49,11 +49,11 @@ RECIPE = Recipe(
     ),
     degraded_share=0.35,
     axial_classes=("plane",),
-    min_crop=96,
+    min_crops=(96, 176, 96, 512, 96, 176),
     batch_size=4,
     emphasis=(
         ("bridge", 0.8),
-        ("ground-track-field", 0.6),
+        ("ground-track-field", 0.45),
         ("baseball-diamond", 0.7),
         ("plane", 1.2),
         ("vehicle", 1.5),
@@ -72,7 +72,7 @@ class Round(NamedTuple):
     is_trial: bool
 
 
-ROUNDS = (Round(4000, 4e-3, True), Round(7000, 3.5e-3, True), Round(13000, 3e-3, False))
+ROUNDS = (Round(4000, 4e-3, True), Round(7000, 3.5e-3, True), Round(11500, 3e-3, False))
 
 
 def first_weights(folder: Path) -> Path:

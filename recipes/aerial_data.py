@@ -51,7 +51,7 @@ CORPUS = {
     "empty-land": (_use(0, 0.8, ("bridge",)), ()),
     "empty-coasts": (_use(0, 0.4, ("vehicle", *WATERSIDE)), ()),
     "empty-airfields": (_use(0, 0.2, ("vehicle", "storage-tank")), ()),
-    "unlabelled-towns": (_use(0.8, 1.5, ("vehicle", "storage-tank", "tennis-court", *FIELDS)), (1.2, 2.2)),
+    "unlabelled-towns": (_use(0.8, 1.5, ("vehicle", "storage-tank", "tennis-court", "basketball-court")), (1.2, 2.2)),
     "unlabelled-nepal": (_use(0.3, 1.0, ("vehicle",)), (1.0, 1.4)),
     "unlabelled-japan": (_use(0.5, 0.7, ("vehicle",)), (1.2, 1.8)),
     "unlabelled-estonia": (_use(0.6, 0.9, ("vehicle",)), (1.0, 1.6)),

@@ -23,7 +23,6 @@ from skysift.export.graph import to_onnx
 from skysift.export.int8 import calibration_crops, quantise
 from skysift.imagery.synthetic import draw_scene
 from skysift.models.checkpoint import load_weights
-from skysift.models.config import NetworkConfig
 from skysift.models.reference import ReferenceBackend
 from skysift.zoo import ultralytics
 
@@ -53,11 +52,6 @@ def output_error(ours: Floats, exact: Floats) -> float:
     return float(np.abs(ours - exact).max() / exact.std()) if np.isfinite(ours).all() else math.inf
 
 
-def rules_for(config: NetworkConfig) -> Rules:
-    """A network of upright boxes is scored on the upright boxes around the labels."""
-    return Rules() if config.oriented else Rules(task=2)
-
-
 class Exporter:
     """Exports a run folder, a checkpoint or an ONNX file, such as one of Ultralytics', which can only be quantised."""
 
@@ -71,7 +65,7 @@ class Exporter:
             self._reference, self._rules = CpuBackend(model, self._settings), Rules()
         else:
             network, self._manifest = load_weights(model)
-            self._reference, self._rules = ReferenceBackend(network, self._manifest), rules_for(network.config)
+            self._reference, self._rules = ReferenceBackend(network, self._manifest), Rules(task=network.config.task)
             self._onnx = to_onnx(network, self._manifest)
 
     def write_float(self, path: Path) -> float:

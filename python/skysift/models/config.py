@@ -72,9 +72,9 @@ class NetworkConfig:
         return STRIDES[-len(self.widths) :]
 
     @property
-    def task(self) -> int:
-        """The DOTA task that its boxes answer."""
-        return 1 if self.oriented else 2
+    def task(self) -> int | None:
+        """The DOTA task to score it by: 2 for upright boxes, and for oriented ones, whichever the labels allow."""
+        return None if self.oriented else 2
 
     def width_at(self, stride: int) -> int:
         return self.widths[self.strides.index(stride)]

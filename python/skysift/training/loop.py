@@ -19,8 +19,7 @@ from skysift.core.manifest import Manifest
 from skysift.datasets import Dataset, require_disjoint
 from skysift.detector import Detector
 from skysift.errors import ModelError, OptionError
-from skysift.evaluation import Evaluation, evaluate
-from skysift.export.checked import rules_for
+from skysift.evaluation import Evaluation, Rules, evaluate
 from skysift.models.checkpoint import save_weights
 from skysift.models.network import Network
 from skysift.models.reference import ReferenceBackend
@@ -159,7 +158,7 @@ class Training:
         keep = job.validation is None or progress.best_map50 is None
         if validate and self.validation is not None:
             detector = Detector(backend=ReferenceBackend(average, self.manifest))
-            evaluation = evaluate(detector, self.validation, rules_for(average.config))
+            evaluation = evaluate(detector, self.validation, Rules(task=average.config.task))
             row["map50"] = evaluation.map50
             if keep := keep or evaluation.map50 >= (progress.best_map50 or 0.0):
                 progress.best_map50, self.evaluation = evaluation.map50, evaluation

@@ -88,13 +88,16 @@ class MosaicSampler(torch.utils.data.Dataset[Batch]):
         cells = self.side // IGNORE_STRIDE
         images = np.zeros((self.batch_size, self.side, self.side, 3), np.uint8)
         ignored = np.zeros((self.batch_size, cells, cells, self.corpus.class_count), bool)
-        labels = [self._fill(image, mask, rng) for image, mask in zip(images, ignored, strict=True)]
+        min_crops, first = self.recipe.min_crops, step * self.batch_size
+        labels = [
+            self._fill(images[i], ignored[i], min_crops[(first + i) % len(min_crops)], rng) for i in range(len(images))
+        ]
         rows = np.concatenate(labels, dtype=np.float32)
         image_ids = np.repeat(np.arange(self.batch_size), [len(part) for part in labels])
         arrays = images, ignored, rows[:, :5].copy(), rows[:, 5].copy(), rows[:, 6] > 0, rows[:, 7].astype(np.int64)
         return Batch(*map(torch.from_numpy, (*arrays, image_ids)))
 
-    def _fill(self, image: np.ndarray, ignored: np.ndarray, rng: np.random.Generator) -> Floats:
+    def _fill(self, image: np.ndarray, ignored: np.ndarray, min_crop: int, rng: np.random.Generator) -> Floats:
         """Pack one mosaic, and return its labels: (N, 8) box, slack, whether axial, and class."""
         # The largest of a few goes first, or large objects would seldom find room.
         waiting = sorted((self._draw(rng) for _ in range(3)), key=lambda view: view.extent.max())
@@ -105,7 +108,7 @@ class MosaicSampler(torch.utils.data.Dataset[Batch]):
             view = waiting.pop() if waiting else self._draw(rng)
             while labels and (view.extent > 1.15 * space.size).any():
                 view = self._draw(rng)
-            crop, rest = _carve(space, view.extent, self.recipe.min_crop, rng)
+            crop, rest = _carve(space, view.extent, min_crop, rng)
             spaces += rest
             labels.append(self._paste(view, crop, image, ignored, rng))
         return np.concatenate(labels)

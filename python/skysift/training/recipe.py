@@ -28,8 +28,9 @@ class Recipe:
     """How many times too long the sides of an upright label may be: 1 for tight labels."""
     axial_classes: tuple[str, ...] = ()
     """Nearly square classes, such as planes, whose labels' first side is the object's own axis."""
-    min_crop: Count = 128
-    """The least side of a crop in a mosaic, in pixels."""
+    min_crops: tuple[Count, ...] = (128,)
+    """The least side of a crop in pixels, for one mosaic after another. Small crops show many objects for their
+    cost, and large ones show the unbroken ground that detection meets."""
     emphasis: tuple[tuple[str, Amount], ...] = ()
     """Classes to draw more often, and by what factor."""
     level_share: Amount = 0.0
@@ -46,10 +47,10 @@ class Recipe:
             raise ValueError("learning_rate and emphasis must be above 0")
         if not all(0 < low <= usual <= high and low < high for _, low, usual, high in self.lengths):
             raise ValueError("lengths must each be a class, then a low, a usual and a high value, above 0")
-        if self.label_slack < 1 or not SIZE_MULTIPLE <= self.min_crop <= self.side or self.min_crop % 8:
-            raise ValueError(
-                f"label_slack must be 1 or more, and min_crop a multiple of 8 from {SIZE_MULTIPLE} to side"
-            )
+        if self.label_slack < 1:
+            raise ValueError("label_slack must be 1 or more")
+        if min(self.min_crops, default=0) < SIZE_MULTIPLE:
+            raise ValueError(f"min_crops must be sides of {SIZE_MULTIPLE} or more")
         if not all(0 < low <= high for low, high in filter(None, (self.scales, self.resolutions))):
             raise ValueError("scales and resolutions must each be a low and a high value, above 0")
 
