@@ -166,6 +166,12 @@ def test_a_truncated_export_is_named(tmp_path):
         Detector(path, "cpu")
 
 
+def test_a_checkpoint_that_was_not_exported_gets_the_command_that_exports_it(tmp_path):
+    (tmp_path / "best.pt").write_bytes(b"PK\3\4")
+    with pytest.raises(ModelError, match=r"yolo export model=.*best\.pt format=onnx"):
+        Detector(tmp_path / "best.pt")
+
+
 def test_it_needs_no_torch_and_no_onnx_runtime(tmp_path):
     program = """
 import sys

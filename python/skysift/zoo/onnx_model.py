@@ -16,7 +16,7 @@ from skysift.errors import ModelError
 DOMAIN = "skysift"
 """Of the nodes for CBAM and ASFF. Their type is a step and its sizes, as in `AsffFuse_1_2_4`."""
 INPUT = "images"
-_STORED = ".stored"
+_STORED = ".stored"  # ends the name of a filter that is packed as float16
 
 
 def output_names(manifest: Manifest) -> list[str]:
@@ -26,7 +26,7 @@ def output_names(manifest: Manifest) -> list[str]:
 
 
 def read(path: Path) -> tuple[ModelProto, dict[str, str]]:
-    """Any ONNX model, and its metadata."""
+    """Any ONNX model, and its metadata. Raises `ModelError` if it is damaged, or is not whole in one file."""
     try:
         model = onnx.load_model_from_string(path.read_bytes())
     except (DecodeError, OSError) as error:
@@ -37,11 +37,13 @@ def read(path: Path) -> tuple[ModelProto, dict[str, str]]:
 
 
 def load(path: Path) -> tuple[ModelProto, Manifest]:
+    """A skysift model. Raises `ModelError` as `read` does, and if it has no manifest."""
     model, metadata = read(path)
     return model, Manifest.from_json(metadata.get(METADATA_KEY), path)
 
 
 def set_manifest(model: ModelProto, manifest: Manifest) -> None:
+    """Makes the manifest the model's only metadata."""
     helper.set_model_props(model, {METADATA_KEY: manifest.to_json()})
 
 
@@ -51,6 +53,7 @@ def inlined(model: ModelProto) -> ModelProto:
 
 
 def retype(tensor: TensorProto, dtype: type[np.generic], name: str | None = None) -> None:
+    """Converts a constant in place, and renames it if `name` is given."""
     tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(dtype), name or tensor.name))
 
 

@@ -22,7 +22,11 @@ _DAMAGE = (ValueError, TypeError, LookupError, RuntimeError, onnx.checker.Valida
 
 
 def load(path: Path) -> tuple[ModelProto, Manifest]:
-    """Any ONNX file that skysift can run, as a model that takes uint8 (B, H, W, 3) and gives the manifest's heads."""
+    """Any ONNX file that skysift can run, as a model that takes uint8 (B, H, W, 3) and gives the manifest's heads.
+
+    Raises:
+        ModelError: The file is damaged, or is neither a skysift model nor an export that skysift can run.
+    """
     model, metadata = onnx_model.read(path)
     if METADATA_KEY in metadata:
         return model, Manifest.from_json(metadata[METADATA_KEY], path)

@@ -43,6 +43,7 @@ class _Nodes:
 
 
 def attach(graph: GraphProto, levels: list[Level], manifest: Manifest) -> None:
+    """Gives the graph skysift's input, uint8 (B, H, W, 3), and an output in the box code for each level."""
     op = _Nodes(graph)
     pixels = op("Transpose", op("Cast", onnx_model.INPUT, to=TensorProto.FLOAT), perm=[0, 3, 1, 2])
     scaled = op("Mul", pixels, 1 / 255)

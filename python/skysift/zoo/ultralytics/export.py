@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from skysift.core.manifest import SIZE_MULTIPLE, Manifest
+from skysift.core.window import MIN_TILE
 
 HEADS = ("Detect", "OBB", "OBB26", "v10Detect")
 PADDING = 114
+"""The grey level that these networks saw around their training images."""
 NMS = {"detect": 0.7, "obb": 0.5}
 """By task, on the exact IoU. Ultralytics' 0.7 is on ProbIoU for oriented boxes, which is higher for the same pair."""
-MIN_TILE = 64
 MAX_LITERAL = 1_000_000
 """Characters. Python's parser takes about a hundred times a literal's size in memory."""
 

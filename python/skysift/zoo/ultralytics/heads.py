@@ -34,6 +34,7 @@ class Level:
 
 
 def find_levels(graph: GraphProto, export: Export) -> list[Level]:
+    """The head's levels, finest first. Raises `Unsupported` if it is not laid out as a known head is."""
     constants = {tensor.name: tensor for tensor in graph.initializer}
     strides = _strides(graph, constants)
     if (coarsest := max(export.stride, *strides.values())) > SIZE_MULTIPLE:
@@ -60,7 +61,10 @@ def find_levels(graph: GraphProto, export: Export) -> list[Level]:
     bins = constants[dfl[0].input[1]].dims[1] if dfl else 1
     if any([channels for _, channels in pair] != [4 * bins, len(export.classes)] for pair in maps.values()):
         raise Unsupported(f"{NOT_RECOGNISED}, for the {len(export.classes)} classes that it names")
-    return [Level(int(s), maps[s][0][0], bins, maps[s][1][0], angles.get(s), squashed) for s in sorted(maps)]
+    return [
+        Level(int(stride), distances, bins, logits, angles.get(stride), squashed)
+        for stride, ((distances, _), (logits, _)) in sorted(maps.items())
+    ]
 
 
 def _sums_bins(weights: TensorProto) -> bool:
