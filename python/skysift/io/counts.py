@@ -9,8 +9,18 @@ from pathlib import Path
 import numpy as np
 
 from skysift.analysis.zones import WHOLE_IMAGE
-from skysift.core.files import write_atomically
+from skysift.core.files import check_writable, write_atomically
+from skysift.errors import OptionError
 from skysift.io.spreadsheet import csv_lines
+
+CSV_SUFFIXES = (".csv", ".txt", "")
+
+
+def check_counts_file(path: Path) -> None:
+    """Raises `OptionError` if the name promises another format than CSV, and `OutputError` if it cannot be written."""
+    if path.suffix.lower() not in CSV_SUFFIXES:
+        raise OptionError(f"counts are written as CSV: name the file {path.with_suffix('.csv')}")
+    check_writable(path)
 
 
 def write_counts(
