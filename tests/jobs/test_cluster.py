@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,7 +18,8 @@ import pytest
 from PIL import Image
 from tests.jobs.test_jobs import crop, visible
 
-from skysift.zoo import catalog
+from skysift.core.manifest import METADATA_KEY, ClassProfile, Manifest
+from skysift.zoo import catalog, onnx_model
 
 distributed = pytest.importorskip("distributed")
 
@@ -85,6 +88,20 @@ def test_results_are_those_of_a_local_run_though_two_workers_are_killed(cluster,
 
     assert "already done: 5 of 7" in command(*arguments, "-o", "out")[2][0]  # either kind of run continues the other
     assert "already done: 5 of 7" in command(*arguments, "-o", "local", *cluster.option)[2][0]
+
+
+@pytest.mark.parametrize("resolution", [(), ("--gsd", "0.4")], ids=["found", "stated"])
+def test_scale_passes_give_the_results_of_a_local_run(cluster, command, scene, resolution):
+    model, metadata = onnx_model.read(catalog.locate("vhr10") / catalog.INT8_FILE)
+    manifest = Manifest.from_json(metadata[METADATA_KEY], Path())
+    profiles = (ClassProfile(0.2, (12, 100), (8, 200), None, 35),) * len(manifest.classes)
+    onnx_model.set_manifest(model, replace(manifest, profiles=profiles, tile=256))
+    Path("profiled.onnx").write_bytes(model.SerializeToString())
+    Image.fromarray(scene[:512, :704]).save("large.tif")
+    arguments = "detect", "large.tif", *OPTIONS, "--model", "profiled.onnx", *resolution
+    status, out, err = command(*arguments, *cluster.option)
+    assert status == 0 and "plane" in out and out == command(*arguments)[1]
+    assert any(re.search(r"searched at zoom [\d.]+, ", line) for line in err)
 
 
 def test_one_image_goes_to_stdout(cluster, command):

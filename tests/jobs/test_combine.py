@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import shapely
 from rasterio.transform import Affine
+from tests.imagery.servers import serving
 from tests.imagery.test_images import write_geotiff
 
 VHR10 = ("--model", "vhr10", "--backend", "cpu", "--classes", "plane")
@@ -55,3 +56,11 @@ def test_zones_that_touch_nothing_are_remarked_on_and_never_overwritten(command)
     for option in ("-o", "--counts"):
         status, _, (line,) = command("detect", "in", "--zones", "zones.geojson", option, "zones.geojson", *VHR10)
         assert status == 1 and "is an input" in line
+
+
+def test_a_url_is_an_input_and_its_signature_is_neither_shown_nor_stored(command):
+    with serving(Path("in").absolute()) as served:
+        urls = [f"{served.address}/{number}.tif?signature=secret" for number in range(2)]
+        status, _, err = command("detect", *urls, "-o", "out", "--format", "csv", *VHR10)
+    assert status == 0 and len(rows("out/1.csv")) == 5 and "secret" not in str(err)
+    assert not any(b"secret" in path.read_bytes() for path in Path("out").rglob("*") if path.is_file())

@@ -10,7 +10,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from tests.pipeline.test_seams import Outliner, assert_found, draw
 
-from skysift import Detector, Options
+from skysift import Detector, Options, ops
 from skysift.analysis.zones import Zones
 from skysift.core.boxes import from_corners
 from skysift.core.candidates import Candidates
@@ -72,6 +72,12 @@ def test_cars_of_any_length_in_pixels_are_found(length, finest, is_stated):
 def test_a_ship_far_larger_than_a_window_is_found_whole_beside_a_car():
     cars, ships = [[100, 100, 30, 12, 0.3]], [[1500, 800, 2400, 300, 0.2]]
     assert_found(Detector(backend=Limited()).detect(draw(3000, 1500, cars, ships), gsd=0.15), cars, ships, iou=0.7)
+
+
+def test_a_slanting_ship_that_a_seam_cuts_and_two_passes_see_has_one_true_box():
+    ships = [[850, 300, 250, 90, 0.7]]
+    (box,) = Detector(backend=Limited()).detect(draw(1600, 600, [], ships), gsd=0.15).boxes
+    assert ops.iou(ships, [box]) > 0.85
 
 
 def test_a_model_that_knows_only_its_tile_finds_objects_larger_than_that():

@@ -85,7 +85,10 @@ def _enlarging_pays(passes: Passes, found: Detections, own: float, gsd: float | 
     if gsd and scales.for_resolution(request, gsd, passes.side).zooms[0] < own:
         return False
     hints = np.where(_are_small(found, request, own) & (found.scores >= WEAK_SCORE), found.scores, 0)
-    if hints.sum() < MIN_HINTS:
+    # Enlarging is four times the work, so it must promise to add as much as the image has of larger objects.
+    are_larger = request.wanted[found.class_ids] & ~_are_small(found, request, own / 2)
+    worthwhile = _weights(found, request)[are_larger].sum()
+    if hints.sum() < max(MIN_HINTS, worthwhile):
         return False
     windows = _busiest(passes, found, hints, zoom)
     enlarged = (yield from passes.probe({zoom: windows}))[zoom]
@@ -93,7 +96,8 @@ def _enlarging_pays(passes: Passes, found: Detections, own: float, gsd: float | 
         _weights(boxes, request)[_are_small(boxes, request, own) & _are_in(boxes, windows, passes, zoom)].sum()
         for boxes in (found, enlarged)
     )
-    return bool(after >= ENLARGING_GAIN * before + MIN_HINTS)
+    probed_share = hints[_are_in(found, windows, passes, zoom)].sum() / hints.sum()
+    return bool(after >= ENLARGING_GAIN * before + MIN_HINTS and after - before >= worthwhile * probed_share)
 
 
 def _scale(finest: float, gsd: float | None, run: Iterable[float]) -> Scale:

@@ -1,7 +1,7 @@
 """Merging the passes over an image, so that each object comes from one that saw it at a good size.
 
-Boxes are in the image's pixels, with three extra columns: the `zoom` of their pass, `cut` from the seams, and (N, 2)
-`sides`, their length and width at a zoom of 1, where pixels are square on the ground.
+Boxes are in the image's pixels, with two extra columns: the `zoom` of their pass, and (N, 2) `sides`, their length and
+width at a zoom of 1, where pixels are square on the ground.
 """
 
 from __future__ import annotations
@@ -11,15 +11,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from skysift import ops
-from skysift.core.boxes import Floats, Integers
+from skysift.core.boxes import Floats
 from skysift.core.detections import Detections
-from skysift.pipeline.request import WEAK_SCORE, Request
+from skysift.pipeline.request import Request
 
 LENGTH_SLACK = 1.2
 """Two passes never agree exactly on a length, and without this factor each could leave an object to the other."""
 PART_COVER, PART_AREA = 0.7, 0.6
 """A box is part of another if that covers this share of it, and its area is at most this share of the other's."""
-MENDING_COVER, AGREEMENT = 0.5, 0.7
 WHOLE_SCORE = 0.75
 """A box from a coarser pass replaces a part of itself if it has this share of the part's score."""
 
@@ -30,10 +29,7 @@ def merge_passes(passes: Mapping[float, Detections], request: Request) -> Detect
         return next(iter(passes.values()))
     zooms = np.array(sorted(passes, key=lambda zoom: abs(np.log(zoom))))  # the least resampled first
     found = Detections.concatenate(passes[zoom] for zoom in zooms.tolist())
-    kept = _suit_their_pass(found, zooms, request)
-    whole, part = _mends(found, kept, request)
-    kept[whole], kept[part] = True, False
-    found = found[kept]
+    found = found[_suit_their_pass(found, zooms, request)]
     if len(set(found.columns["zoom"].tolist())) > 1:
         found = found[~_are_parts_or_groups(found, request)]
     return found[ops.nms(found.boxes, found.scores, found.class_ids, request.nms, request.manifest.nms_metric)]
@@ -47,22 +43,6 @@ def _suit_their_pass(found: Detections, zooms: Floats, request: Request) -> np.n
         misfits = [request.sizes.misfit(found.class_ids, lengths * zoom) for zoom in zooms]
         suits |= zooms[np.argmin(misfits, axis=0)] == found.columns["zoom"]
     return suits
-
-
-def _mends(found: Detections, kept: np.ndarray, request: Request) -> tuple[Integers, Integers]:
-    """Pairs of a box from a coarser pass, and a box of the same object that a seam cut."""
-    zooms, areas = found.columns["zoom"], found.boxes[:, 2] * found.boxes[:, 3]
-    cut = np.flatnonzero(kept & found.columns["cut"] & (found.scores >= WEAK_SCORE))
-    part, whole, shared = ops.intersections(found[cut].corners, found.class_ids[cut], found.corners, found.class_ids)
-    part = cut[part]
-    seen_well = request.sizes.has_lengths[found.class_ids] & (
-        request.sizes.misfit(found.class_ids, found.columns["sides"][:, 0] * zooms) < LENGTH_SLACK
-    )
-    is_coarser = (zooms[whole] < zooms[part]) & seen_well[whole]
-    is_same = shared >= MENDING_COVER * np.minimum(areas[part], areas[whole])
-    is_new = shared < AGREEMENT * (areas[part] + areas[whole] - shared)
-    mends = is_coarser & is_same & is_new & (found.scores[whole] >= WHOLE_SCORE * found.scores[part])
-    return whole[mends], part[mends]
 
 
 def _are_parts_or_groups(found: Detections, request: Request) -> np.ndarray:

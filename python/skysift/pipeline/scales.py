@@ -17,6 +17,8 @@ from skysift.pipeline.sizes import CLEAR_PX
 
 MIN_VISIBLE_PX = 6
 """In the image's own pixels. Enlarging a shorter object shows nothing of it."""
+SMALLEST_SHRUNK = 0.85
+"""Of a class's best length. Networks lose more below that length than above it, so shrinking stops early."""
 COARSE_STEP = 4
 """Between passes, at most. Each then costs a sixteenth of the last."""
 LARGEST_OBJECT = 1 / 3
@@ -47,7 +49,7 @@ def finest_zoom(request: Request, gsd: float, class_id: int) -> float:
     if MIN_VISIBLE_PX <= typical_px < sizes.enough_px[class_id]:
         return min(2.0 ** math.ceil(math.log2(sizes.enough_px[class_id] / typical_px)), MAX_ZOOM)
     if np.isfinite(sizes.length_m[class_id, 1]):
-        halvings = round(math.log2(typical_px / sizes.best_px[class_id]))
+        halvings = math.floor(math.log2(typical_px / (sizes.best_px[class_id] * SMALLEST_SHRUNK)))
         # The very smallest harbour or bridge is no reason for four times the work, but the smallest boat is.
         least_px = min(sizes.learnt_px[class_id, 0], CLEAR_PX)
         halvings = min(halvings, math.floor(math.log2(shortest_px / least_px)))

@@ -45,8 +45,8 @@ class ClassSizes:
         self.has_metres = self.has_lengths & np.isfinite(self.typical_m)
 
     def misfit(self, class_ids: Integers, lengths_px: Floats) -> Floats:
-        """How far each length is outside its class's good range, as a factor of 1 or more."""
-        low, high = self.good_px[class_ids].T
+        """How far each length is from being seen well, as a factor of 1 or more."""
+        low, high = self.enough_px[class_ids], self.good_px[class_ids, 1]
         return np.maximum(np.maximum(low / np.maximum(lengths_px, UNKNOWN[0]), lengths_px / high), 1)
 
     def are_possible(self, class_ids: Integers, sides_m: Floats, tolerance: float) -> np.ndarray:
