@@ -1,7 +1,11 @@
-"""One Ultralytics OBB export for 1024 px, run by skysift and by the peers: the same boxes, and in how much time."""
+"""One Ultralytics OBB export for 1024 px, run by skysift and by the peers: the same boxes, and in how much time.
+
+Each side also runs its own INT8 form of the network, calibrated on the same training set.
+"""
 
 import argparse
 import tempfile
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +16,8 @@ from peer_worker import SCORE, TILE
 from timer import machine, race, record
 
 from skysift import Detector, ops
+from skysift.datasets import load_dataset
+from skysift.export.checked import Exporter
 
 SAME = 0.99
 """The IoU from which two boxes count as the same."""
@@ -49,17 +55,26 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("--images", type=Path, nargs="+", required=True, help="to compare boxes on")
     parser.add_argument("--scene", type=Path, required=True, help="to time")
+    parser.add_argument("--val", type=Path, required=True, help="to check INT8 on; it is calibrated on --peer-data")
     add_peer_options(parser)
     options = parser.parse_args()
 
-    detectors = {f"skysift {each}": Detector(options.model, "cpu", precision=each) for each in ("fp32", "bf16")}
     with peers(options) as ask, tempfile.TemporaryDirectory() as folder:
+        quantised, calibration = Path(folder, "int8.onnx"), load_dataset(options.peer_data, "train")
+        accuracy = Exporter(options.model).write_int8(quantised, [calibration], load_dataset(options.val, "val"))
+        files = {"int8": quantised, "bf16": options.model, "fp32": options.model}
+        detectors = {f"skysift {each}": Detector(file, "cpu", precision=each) for each, file in files.items()}
         tiles = [as_tile(image, folder, detectors["skysift fp32"].manifest.padding) for image in options.images]
         theirs = {tile: np.reshape(ask("frames", [options.model, TILE], [tile], SCORE)[0], (-1, 7)) for tile in tiles}
         contenders = {name: partial(lambda d: len(d.detect(options.scene)), each) for name, each in detectors.items()}
-        contenders |= {name: partial(ask, name, [options.model], options.scene) for name in ("sahi", "supervision")}
+        contenders |= {
+            f"{slicer}, {runtime}": partial(ask, slicer, [model], options.scene)
+            for runtime, model in (("OpenVINO INT8", "int8"), ("ONNX Runtime", options.model))
+            for slicer in ("sahi", "supervision")
+        }
         results = {
             "machine": machine(),
+            "int8": asdict(accuracy),
             "boxes": {"tiles": len(tiles)} | {name: agreement(each, theirs) for name, each in detectors.items()},
             options.scene.name: race(contenders, options.rounds),
         }

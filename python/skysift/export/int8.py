@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from contextlib import redirect_stdout
 from dataclasses import replace
 from io import StringIO
@@ -16,9 +17,12 @@ from skysift.core.manifest import Manifest
 from skysift.core.telemetry import quiet_nncf
 from skysift.core.window import Window
 from skysift.datasets.dataset import LabelledImage
+from skysift.export.rounding import round_filters
 from skysift.zoo import onnx_model
 
 CROPS, CROP_SIDE = 128, 384
+ROUNDING_CROPS = 32
+"""More of them hardly change how filters are rounded."""
 
 
 def calibration_crops(scenes: list[LabelledImage], manifest: Manifest) -> list[Image]:
@@ -38,10 +42,12 @@ def calibration_crops(scenes: list[LabelledImage], manifest: Manifest) -> list[I
 
 
 def quantise(model: onnx.ModelProto, manifest: Manifest, crops: list[Image]) -> onnx.ModelProto:
+    """A copy of a float model with its convolutions in INT8, for the range of activations that `crops` give."""
     plain = onnx_model.inlined(model)
     onnx_model.unpack_filters(plain)
     for index, node in enumerate(plain.graph.node):
         node.name = f"{node.op_type}_{index}"
+    in_float, is_asymmetric = _attention_nodes(plain) + _coding_nodes(plain), needs_asymmetric_ranges(plain)
     with quiet_nncf() as nncf, redirect_stdout(StringIO()):  # it draws progress bars on stdout
         nncf.set_log_level(logging.ERROR)
         from nncf.quantization.range_estimator import RangeEstimatorParametersSet
@@ -57,12 +63,37 @@ def quantise(model: onnx.ModelProto, manifest: Manifest, crops: list[Image]) -> 
             plain,
             nncf.Dataset([{onnx_model.INPUT: crop[None]} for crop in crops]),
             subset_size=len(crops),
-            ignored_scope=nncf.Scope(names=_attention_nodes(plain) + _coding_nodes(plain), validate=False),
+            ignored_scope=nncf.Scope(names=in_float, validate=False),
+            preset=nncf.QuantizationPreset.MIXED if is_asymmetric else nncf.QuantizationPreset.PERFORMANCE,
             advanced_parameters=settings,
         )
+        if is_asymmetric:
+            _make_unsigned(quantised)
+            round_filters(quantised, plain, crops[:: math.ceil(len(crops) / ROUNDING_CROPS)])
     quantised.graph.ClearField("value_info")
     onnx_model.set_manifest(quantised, replace(manifest, precision="int8"))
     return quantised
+
+
+def needs_asymmetric_ranges(model: onnx.ModelProto) -> bool:
+    """Whether it has SiLU, or convolves part of a Split, as Ultralytics' networks do and skysift's do not.
+
+    SiLU goes only to -0.28, so a range that is centred on 0 would waste half its steps.
+    """
+    nodes = model.graph.node
+    gated = [{node.input[0], node.output[0]} for node in nodes if node.op_type == "Sigmoid"]
+    parts = {name for node in nodes if node.op_type == "Split" for name in node.output}
+    has_silu = any(node.op_type == "Mul" and set(node.input) in gated for node in nodes)
+    return has_silu or any(node.op_type == "Conv" and node.input[0] in parts for node in nodes)
+
+
+def _make_unsigned(model: onnx.ModelProto) -> None:
+    """The same activations as uint8. OpenVINO 2026.5 gives wrong results after a Split of signed ones."""
+    zero_points = {node.input[2] for node in model.graph.node if node.op_type == "QuantizeLinear"}
+    for tensor in model.graph.initializer:
+        if tensor.name in zero_points and tensor.data_type == onnx.TensorProto.INT8:
+            shifted = onnx.numpy_helper.to_array(tensor).astype(int) - np.iinfo(np.int8).min
+            tensor.CopyFrom(onnx.numpy_helper.from_array(np.asarray(shifted, np.uint8), tensor.name))
 
 
 def _attention_nodes(model: onnx.ModelProto) -> list[str]:
