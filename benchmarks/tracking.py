@@ -85,10 +85,10 @@ def accuracy(results: Iterator[Detections], truth: np.ndarray, clip: Path) -> di
     return identity(truth, rows) | {
         "crossings": wanted.total(),
         "crossings missed or added": sum(abs(sum(counts.at(at).values()) - wanted[at]) for at in counts.places[1:]),
-        "speed error, median": round(float(np.median(errors)), 4),
-        "speed error, 95th percentile": round(float(np.percentile(errors, 95)), 4),
+        "speed error, median": round(float(np.nanmedian(errors)), 4),
+        "speed error, 95th percentile": round(float(np.nanpercentile(errors, 95)), 4),
         "speeds within 5%": round(float(np.mean(errors <= 0.05)), 4),
-        "top speed of a parked car, km/h": float(speeds[cars[:, PARKED] == 1].max()),
+        "top speed of a parked car, km/h": float(np.nanmax(speeds[cars[:, PARKED] == 1])),
     }
 
 

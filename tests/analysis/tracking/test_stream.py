@@ -86,6 +86,11 @@ def test_flicker_is_filled_in_and_a_flash_is_no_object():
     assert (flickering["score"] == 0).sum() == 18
 
 
+def test_a_glimpse_of_a_moving_car_is_not_a_stop():
+    (car,) = follow(Traffic([driving(50, 100, 60)], score=lambda car, number: 0.9 * (number < 15 or number == 30)))
+    assert car["frame"][-1] == 30 and len(set(car["track_ids"])) == 1 and np.isnan(car["speed_kmh"][-1])
+
+
 def test_a_track_has_the_class_of_most_of_its_boxes():
     (car,) = follow(Traffic([driving(50, 100, 60)], class_id=lambda car, number: number % 3 == 0))
     assert set(car["class"]) == {"car"} and len(set(car["track_ids"])) == 1

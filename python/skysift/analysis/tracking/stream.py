@@ -148,7 +148,9 @@ class _Window:
         is_seen, shapes = nearest["frame"] == frame.number, nearest["box"].copy()
         shapes[:, :2] = np.where((is_seen & ~nearest["is_whole"])[:, None], shapes[:, :2], centres)
         ids, class_ids = self._label(keys, members, boxes)
-        origin, columns = self._motion(frame, centres, velocities, is_known=self._lost_at < min(start, frame.time))
+        is_glimpse = has_travelled & (np.bincount(members) < CONFIRMING_BOXES) & ~velocities.any(1)  # not a stop
+        is_known = ~is_glimpse & (self._lost_at < min(start, frame.time))
+        origin, columns = self._motion(frame, centres, velocities, is_known)
         scores = np.where(is_seen, nearest["score"], np.float32(0))
         found = Detections(shapes, scores, class_ids, self._class_names, origin, {"track_ids": ids, **columns})
         return replace(found[np.argsort(ids)], scale=frame.scale)
@@ -181,7 +183,7 @@ class _Window:
         return labels[:, 0], labels[:, 1]
 
     def _motion(
-        self, frame: _Held, centres: Floats, velocities: Floats, is_known: bool
+        self, frame: _Held, centres: Floats, velocities: Floats, is_known: np.ndarray
     ) -> tuple[Origin, dict[str, np.ndarray]]:
         """The frame's origin with its present scale, and the columns of its objects' places and motion."""
         origin, to_first = frame.origin, frame.origin.to_first_frame
@@ -195,8 +197,9 @@ class _Window:
         if to_metres is not None:
             middle = np.array([[origin.width / 2, origin.height / 2]])
             gsd = math.sqrt(abs(np.linalg.det(np.nan_to_num(jacobians(to_metres, middle)[0])))) or None
-            if is_known and origin.time is not None:
+            if origin.time is not None:
                 speeds = np.hypot(*map_vectors(to_metres, centres, velocities).T) * KMH_PER_MPS
+                speeds[~is_known] = np.nan
         right, down = map_vectors(to_first, centres, velocities).T
         headings = np.where(velocities.any(1), np.degrees(np.arctan2(right, -down)).round(1) % 360, np.nan)
         x, y = map_points(to_first, centres).round(2).T
