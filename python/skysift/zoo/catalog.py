@@ -15,6 +15,7 @@ WEIGHTS_FILE = "weights.safetensors"
 FLOAT_FILE = "model.onnx"
 INT8_FILE = "model.int8.onnx"
 PICKLE_SUFFIXES = (".pt", ".pth")
+_KINDS = {".safetensors": "a skysift checkpoint", ".onnx": "an ONNX model", ".engine": "a TensorRT engine"}
 
 
 def shipped_models() -> list[str]:
@@ -43,8 +44,15 @@ def locate(model: str | os.PathLike[str] | None) -> Path:
 
 
 def file_of(model: Path, name: str) -> Path:
-    """The file `name` of a run folder, or `model` itself if that is a file. Raises `ModelError` if it is absent."""
+    """The file `name` of a run folder, or `model` itself if that is a file.
+
+    Raises:
+        ModelError: The folder lacks that file, or `model` is a file of another kind.
+    """
     if not model.is_dir():
+        given, needed = _KINDS.get(model.suffix), _KINDS[Path(name).suffix]
+        if given and given != needed:
+            raise ModelError(f"{model} is {given}, and this needs {needed}: name its run folder, if it has one")
         return model
     if (model / name).is_file():
         return model / name

@@ -96,7 +96,7 @@ def test_pytorch_without_cuda_says_so(on_shim):
 def test_wrong_options(gpu):
     with pytest.raises(OptionError, match="fp16 or fp32"):
         CudaBackend(MODEL, Settings("int8"))
-    with pytest.raises(ModelError, match="run folder or a safetensors"):
+    with pytest.raises(ModelError, match="needs a skysift checkpoint: name its run folder"):
         CudaBackend(Path("model.onnx"), Settings())
 
 

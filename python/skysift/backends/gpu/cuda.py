@@ -8,7 +8,7 @@ from skysift.backends.gpu.driver import Driver
 from skysift.backends.gpu.pipeline import DevicePipeline
 from skysift.backends.gpu.verify import cpu_probe, verify
 from skysift.backends.protocol import Settings
-from skysift.errors import BackendError, ModelError, OptionError
+from skysift.errors import BackendError, OptionError
 from skysift.zoo import catalog
 
 PRECISIONS = {"fp16": "float16", "fp32": "float32"}
@@ -23,8 +23,6 @@ class CudaBackend(DevicePipeline):
         if precision not in PRECISIONS:
             raise OptionError(f"precision on the cuda back end must be fp16 or fp32, not {precision!r}")
         weights = catalog.file_of(model, catalog.WEIGHTS_FILE)
-        if weights.suffix in (".onnx", ".engine"):
-            raise ModelError(f"the cuda back end runs a run folder or a safetensors checkpoint, not {weights}")
         try:
             from skysift.backends.gpu.cudnn import open_network
         except (ImportError, OSError) as error:
