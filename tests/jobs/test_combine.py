@@ -51,10 +51,24 @@ def test_counts_by_zone_are_the_same_when_the_run_is_repeated(command, source, o
         Path("n.csv").unlink()
 
 
+def test_counts_alone_print_no_boxes_and_are_not_given_a_spreadsheets_name(command):
+    status, printed, _ = command("detect", "in/0.tif", "--counts", "n.csv", *VHR10)
+    assert (status, printed) == (0, "") and rows("n.csv") == [{"zone": "all", "class": "plane", "count": "5"}]
+    status, _, (line,) = command("detect", "in/0.tif", "--counts", "n.xlsx", *VHR10)
+    assert status == 2 and "name the file n.csv" in line and not Path("n.xlsx").exists()
+
+
+def test_a_survey_prints_one_total_which_has_each_object_once(command):
+    Path("in/1.tif").write_bytes(Path("in/0.tif").read_bytes())
+    _, _, err = command("detect", "in", "-o", "all.csv", *VHR10)
+    assert "together, each object once: 5 plane" in err and "10 plane" not in str(err)
+
+
 def test_zones_that_touch_nothing_are_remarked_on_and_never_overwritten(command):
     assert "no zone touches" in str(command("detect", "in/1.tif", "--zones", "zones.geojson", *VHR10)[2])
-    for option in ("-o", "--counts"):
-        status, _, (line,) = command("detect", "in", "--zones", "zones.geojson", option, "zones.geojson", *VHR10)
+    Path("link.csv").symlink_to("zones.geojson")
+    for output in (("-o", "zones.geojson"), ("--counts", "link.csv")):
+        status, _, (line,) = command("detect", "in", "--zones", "zones.geojson", *output, *VHR10)
         assert status == 1 and "is an input" in line
 
 

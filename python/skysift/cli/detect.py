@@ -77,7 +77,7 @@ def detect(
         combined.write(done, options, list(compress(detector.manifest.classes, request.wanted)), say)
         if not tally.failed:
             combined.clear()
-    tally.finish(detector.description)
+    tally.finish(detector.description, combined.is_survey)
 
 
 @contextmanager

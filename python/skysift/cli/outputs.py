@@ -29,7 +29,9 @@ def plan_outputs(
     if len(set(map(extension_of, formats))) < len(formats):
         raise OptionError(f"the formats {', '.join(formats)} would share a file name: run once for each")
     if counts:
-        check_writable(counts)
+        from skysift.io.counts import check_counts_file  # slow to load
+
+        check_counts_file(counts)
         if os.path.realpath(counts) in map(os.path.realpath, outputs):
             raise OptionError(f"{counts} is named for both the boxes and the counts")
     sources: list[Input] = [text if is_url(text) else Path(text) for text in inputs]
@@ -43,7 +45,9 @@ def plan_outputs(
         distinct = list({os.path.realpath(out): Path(out) for out in folders}.values())
         return plan_folder(sources, distinct, formats or ["geojson"], note), Combined((), counts, distinct[0])
     if not is_several:
-        return [_one_job(sources[0], outputs or [STDOUT], formats)], Combined((), counts)
+        return [_one_job(sources[0], outputs or ([] if counts and not formats else [STDOUT]), formats)], Combined(
+            (), counts
+        )
     if STDOUT in outputs or not (outputs or counts):
         raise OptionError("several inputs need a place for their results: give -o FOLDER, or -o FILE for one layer")
     files = _targets(outputs, formats, None)

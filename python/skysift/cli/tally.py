@@ -41,10 +41,10 @@ class Tally:
         for line in (f"{source}: {summary(outcome.counts)}{frames}", *outcome.notes):
             say(line)
 
-    def finish(self, backend: str) -> None:
-        """Raises `InputError` if any input failed."""
+    def finish(self, backend: str, is_survey: bool) -> None:
+        """Raises `InputError` if any input failed. A survey gets no sum, which would count some objects twice."""
         done = len(self._scales)
-        if done > 1:
+        if done > 1 and not is_survey:
             say(f"in {done} files: {summary(self._counts)}")
         if self._frames > 1:
             say("counts that are summed over frames are not of distinct objects: `skysift track` counts each once")
