@@ -48,6 +48,8 @@ def quantise(model: onnx.ModelProto, manifest: Manifest, crops: list[Image]) -> 
     for index, node in enumerate(plain.graph.node):
         node.name = f"{node.op_type}_{index}"
     in_float, is_asymmetric = _attention_nodes(plain) + _coding_nodes(plain), needs_asymmetric_ranges(plain)
+    if is_asymmetric:
+        in_float += _around_self_attention(plain)
     with quiet_nncf() as nncf, redirect_stdout(StringIO()):  # it draws progress bars on stdout
         nncf.set_log_level(logging.ERROR)
         from nncf.quantization.range_estimator import RangeEstimatorParametersSet
@@ -104,6 +106,19 @@ def _attention_nodes(model: onnx.ModelProto) -> list[str]:
         if node.op_type in ("AveragePool", "ReduceMean", "ReduceMax", "Sigmoid", "Softmax", "MatMul")
         or (node.op_type == "Conv" and ".attention." in node.input[1])
     ]
+
+
+def _around_self_attention(model: onnx.ModelProto) -> list[str]:
+    """All from a map's reshaping into tokens up to the next dense convolution: conversions there cost time."""
+    depthwise = {tensor.name for tensor in model.graph.initializer if tensor.dims[1:2] == [1]}
+    inside: set[str] = set()
+    names = []
+    for node in model.graph.node:
+        is_dense = node.op_type == "Conv" and node.input[1] not in depthwise
+        if node.op_type == "Reshape" or not (is_dense or inside.isdisjoint(node.input)):
+            inside.update(node.output)
+            names.append(node.name)
+    return names
 
 
 def _coding_nodes(model: onnx.ModelProto) -> list[str]:
