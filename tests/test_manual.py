@@ -123,7 +123,8 @@ def test_quickstart(samples, command):
     crossings = {key: count for key, count in read_counts("crossings.csv").items() if key[0] != "all"}
     assert crossings == {("gate: down", "plane"): 1}
     speeds = [float(row["speed_kmh"] or 0) for row in read_rows("tracks.csv")]
-    assert statistics.median(filter(None, speeds)) == pytest.approx(32.4, rel=0.05)
+    moving = [speed for speed in speeds if speed]
+    assert 20 <= len(moving) <= 30 and statistics.mean(moving) == pytest.approx(32.4, rel=0.1)  # of 30 frames
     assert len(run_python("quickstart.md")["planes"]) == len(geopandas.read_file("planes.geojson")) > 0
 
 

@@ -6,9 +6,8 @@ from pathlib import Path
 import av
 import numpy as np
 import rasterio
-import shapely
+import shapely.affinity
 from rasterio.warp import transform_geom
-from rasterio.windows import Window
 
 from skysift.imagery.synthetic import draw_scene
 
@@ -28,8 +27,8 @@ def write_features(path: str, shapes: dict[str, dict]) -> None:
 
 
 def in_degrees(left: int, top: int, right: int, bottom: int) -> dict:
-    window = Window(left, top, right - left, bottom - top)
-    return transform_geom(CRS, "EPSG:4326", shapely.box(*rasterio.windows.bounds(window, TRANSFORM)))
+    area = shapely.affinity.affine_transform(shapely.box(left, top, right, bottom), TRANSFORM.to_shapely())
+    return transform_geom(CRS, "EPSG:4326", area)
 
 
 def write_flight(path: str, scene: np.ndarray) -> None:

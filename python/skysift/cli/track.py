@@ -53,13 +53,15 @@ def track(
     """Follow each object through a video, and write its path, its speed and counts."""
     from skysift.analysis.tracking.counts import TrackCounts
     from skysift.analysis.zones import Zones
-    from skysift.io.counts import write_counts
+    from skysift.io.counts import check_counts_file, write_counts
 
     with Video(video) as opened:
         frame_count = opened.frame_count
     outputs = outputs or ([] if counts else [STDOUT])
     files = [Path(out) for out in outputs if out != STDOUT] + ([counts] if counts else [])
     _check_files(files, [video, video.with_suffix(".SRT"), video.with_suffix(".srt"), zones, lines])
+    if counts:
+        check_counts_file(counts)
     options = replace(options, zones=Zones.read(zones) if zones else None)
     tally = TrackCounts(options.zones, lines)
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from tests.clips import texture
 from tests.traffic import CLASSES, HEIGHT, THRESHOLDS, WIDTH, Traffic, driving, wandering
 
+from skysift.analysis.tracking.smoothing import smooth
 from skysift.analysis.tracking.stream import CAMERA_LOST, track
 from skysift.core.detections import Detections
 from skysift.core.origin import Origin
@@ -44,6 +45,21 @@ def test_speeds_and_headings_are_over_the_ground(live):
         ground = np.column_stack([car["ground_x"], car["ground_y"]])
         assert ground == pytest.approx(np.array([path(time) for time in car["time_s"]]), abs=2)
     assert all((car["speed_kmh"] == 0).all() and np.isnan(car["heading"]).all() for car in cars[3:])
+
+
+def test_a_wide_object_has_its_speed_before_it_has_travelled_its_own_width():
+    ships = Traffic([driving(150, 100, 6, 0), driving(150, 200)], seconds=2, gsd=1.5, jitter=0.2)  # 45 by 20 m
+    sailing, moored = follow(ships)
+    assert sailing["speed_kmh"] == pytest.approx(6 * 1.5 * 3.6, rel=0.1) and not moored["speed_kmh"].any()
+
+
+@pytest.mark.parametrize("fps", [10, 60])
+def test_a_wide_box_that_jumps_once_is_not_moving(fps):
+    times = np.arange(fps) / fps - 0.5
+    for jump in times[1:]:
+        centres = np.outer(times >= jump, [20.0, 0])  # 6 m, on an object 24 m wide
+        one, whole = np.zeros(fps, int), np.ones(fps, bool)
+        assert not smooth(one, times, centres, whole, np.array([80.0]), np.array([False]), 0.3)[1].any()
 
 
 def test_crossing_paths_and_a_queue():

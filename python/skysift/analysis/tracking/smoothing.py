@@ -16,6 +16,9 @@ PARTIAL_WIDTHS = 1.5
 """The same, for one that was seen only in part: its box also shifts as more of it comes into view."""
 STANDARD_ERRORS = 3.0
 """A velocity must also be this many times its standard error."""
+STEADY_METRES, STEADY_SCATTERS, STEADY_BOXES = 2.0, 6.5, 5
+"""A plane or a ship takes long to travel its width. It is also moving if that many whole boxes shift by that many
+metres, and by that many times their scatter about the line. A box that jumps once reaches 6 times."""
 WHOLE_SPAN_SHARE = 0.25
 """Boxes of the whole object are used alone if they cover this share of the time that all its boxes cover."""
 
@@ -29,12 +32,20 @@ class _Lines(NamedTuple):
     velocities: Floats
     errors: Floats
     """The standard error of the speed."""
+    scatters: Floats
+    """The root mean square distance of its centres from the line. Infinite if they are too few to tell."""
     spans: Floats
     """The seconds that its boxes cover, were they evenly spread."""
 
 
 def smooth(
-    tracks: Integers, times: Floats, centres: Floats, is_whole: np.ndarray, widths: Floats, has_travelled: np.ndarray
+    tracks: Integers,
+    times: Floats,
+    centres: Floats,
+    is_whole: np.ndarray,
+    widths: Floats,
+    has_travelled: np.ndarray,
+    gsd: float | None,
 ) -> tuple[Floats, Floats]:
     """Fits the motion of N tracks to M boxes.
 
@@ -45,6 +56,7 @@ def smooth(
         is_whole: (M,) whether the box shows all of its object.
         widths: (N,) the objects' short sides.
         has_travelled: (N,) whether each object is known to have moved.
+        gsd: Metres a pixel, if known.
 
     Returns:
         (N, 2) centres at time 0, and (N, 2) velocities, exactly 0 for objects that do not measurably move.
@@ -54,8 +66,10 @@ def smooth(
     by_whole = whole.spans > WHOLE_SPAN_SHARE * every.spans
     lines = _Lines(*(np.where(by_whole, a.T, b.T).T for a, b in zip(whole, every, strict=True)))
     speeds = np.hypot(*lines.velocities.T)
-    least = np.select([has_travelled, by_whole], [CREEPING_WIDTHS, STILL_WIDTHS], PARTIAL_WIDTHS) * widths
-    shifts = np.where(speeds > STANDARD_ERRORS * lines.errors, speeds * lines.spans, 0)[:, None]
+    travels = speeds * lines.spans
+    is_steady = by_whole & (travels * (gsd or 0) > STEADY_METRES) & (travels > STEADY_SCATTERS * lines.scatters)
+    least = np.select([has_travelled | is_steady, by_whole], [CREEPING_WIDTHS, STILL_WIDTHS], PARTIAL_WIDTHS) * widths
+    shifts = np.where(speeds > STANDARD_ERRORS * lines.errors, travels, 0)[:, None]
     centres = np.where(shifts > CREEPING_WIDTHS * widths[:, None], lines.positions, lines.means)
     return centres, np.where(shifts > least[:, None], lines.velocities, 0)
 
@@ -73,4 +87,6 @@ def _fit(tracks: Integers, times: Floats, centres: Floats, count: int) -> _Lines
     velocities = np.stack([mean(times * values) / divisors for values in centres.T], 1)
     residuals = np.maximum(mean((centres**2).sum(1)) - (velocities**2).sum(1) * variances, 0)
     errors = np.sqrt(residuals / np.maximum(boxes - 2, 1) / divisors)
-    return _Lines(means, means - velocities * mean_times[:, None], velocities, errors, np.sqrt(12 * variances))
+    scatters = np.where(boxes >= STEADY_BOXES, np.sqrt(residuals), np.inf)
+    positions = means - velocities * mean_times[:, None]
+    return _Lines(means, positions, velocities, errors, scatters, np.sqrt(12 * variances))

@@ -144,13 +144,15 @@ class _Window:
 
         centres = map_points(np.linalg.inv(frame.to_newest), boxes["centre"])
         has_travelled = tracks["has_travelled"][np.searchsorted(tracks["key"], keys)]
-        centres, velocities = smooth(members, times, centres, boxes["is_whole"], nearest["box"][:, 3], has_travelled)
+        origin, to_metres = self._scaled(frame.origin)
+        widths = nearest["box"][:, 3]
+        centres, velocities = smooth(members, times, centres, boxes["is_whole"], widths, has_travelled, origin.gsd)
         is_seen, shapes = nearest["frame"] == frame.number, nearest["box"].copy()
         shapes[:, :2] = np.where((is_seen & ~nearest["is_whole"])[:, None], shapes[:, :2], centres)
         ids, class_ids = self._label(keys, members, boxes)
         is_glimpse = has_travelled & (np.bincount(members) < CONFIRMING_BOXES) & ~velocities.any(1)  # not a stop
         is_known = ~is_glimpse & (self._lost_at < min(start, frame.time))
-        origin, columns = self._motion(frame, centres, velocities, is_known)
+        columns = _motion(origin, to_metres, centres, velocities, is_known)
         scores = np.where(is_seen, nearest["score"], np.float32(0))
         found = Detections(shapes, scores, class_ids, self._class_names, origin, {"track_ids": ids, **columns})
         return replace(found[np.argsort(ids)], scale=frame.scale)
@@ -182,27 +184,32 @@ class _Window:
             }
         return labels[:, 0], labels[:, 1]
 
-    def _motion(
-        self, frame: _Held, centres: Floats, velocities: Floats, is_known: np.ndarray
-    ) -> tuple[Origin, dict[str, np.ndarray]]:
-        """The frame's origin with its present scale, and the columns of its objects' places and motion."""
-        origin, to_first = frame.origin, frame.origin.to_first_frame
-        assert to_first is not None
+    def _scaled(self, origin: Origin) -> tuple[Origin, Floats | None]:
+        """A frame's origin with its present scale, and the homography from its pixels to metres, if that is known."""
+        assert origin.to_first_frame is not None
         if self._to_metres:
             if (to_metres := self._to_metres(origin)) is None:
-                origin = replace(origin, notes=(*origin.notes, SCALE_LOST))
+                return replace(origin, gsd=None, notes=(*origin.notes, SCALE_LOST)), None
+        elif self._first.gsd:
+            to_metres = np.diag([self._first.gsd, self._first.gsd, 1]) @ origin.to_first_frame
         else:
-            to_metres = np.diag([self._first.gsd, self._first.gsd, 1]) @ to_first if self._first.gsd else None
-        speeds, gsd = np.full(len(centres), np.nan), None
-        if to_metres is not None:
-            middle = np.array([[origin.width / 2, origin.height / 2]])
-            gsd = math.sqrt(abs(np.linalg.det(np.nan_to_num(jacobians(to_metres, middle)[0])))) or None
-            if origin.time is not None:
-                speeds = np.hypot(*map_vectors(to_metres, centres, velocities).T) * KMH_PER_MPS
-                speeds[~is_known] = np.nan
-        right, down = map_vectors(to_first, centres, velocities).T
-        headings = np.where(velocities.any(1), np.degrees(np.arctan2(right, -down)).round(1) % 360, np.nan)
-        x, y = map_points(to_first, centres).round(2).T
-        times = np.full(len(centres), np.nan if origin.time is None else round(origin.time, 4))
-        columns = {"time_s": times, "speed_kmh": speeds.round(2), "heading": headings, "ground_x": x, "ground_y": y}
-        return replace(origin, gsd=gsd), columns
+            return replace(origin, gsd=None), None
+        middle = np.array([[origin.width / 2, origin.height / 2]])
+        gsd = math.sqrt(abs(np.linalg.det(np.nan_to_num(jacobians(to_metres, middle)[0])))) or None
+        return replace(origin, gsd=gsd), to_metres
+
+
+def _motion(
+    origin: Origin, to_metres: Floats | None, centres: Floats, velocities: Floats, is_known: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The columns of a frame's objects' places and motion."""
+    assert origin.to_first_frame is not None
+    speeds = np.full(len(centres), np.nan)
+    if to_metres is not None and origin.time is not None:
+        speeds = np.hypot(*map_vectors(to_metres, centres, velocities).T) * KMH_PER_MPS
+        speeds[~is_known] = np.nan
+    right, down = map_vectors(origin.to_first_frame, centres, velocities).T
+    headings = np.where(velocities.any(1), np.degrees(np.arctan2(right, -down)).round(1) % 360, np.nan)
+    x, y = map_points(origin.to_first_frame, centres).round(2).T
+    times = np.full(len(centres), np.nan if origin.time is None else round(origin.time, 4))
+    return {"time_s": times, "speed_kmh": speeds.round(2), "heading": headings, "ground_x": x, "ground_y": y}
