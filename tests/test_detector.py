@@ -132,3 +132,20 @@ def test_int8_accuracy_on_real_images(shared, instructions):
     environment = os.environ | {"ONEDNN_MAX_CPU_ISA": instructions}
     printed = subprocess.check_output([sys.executable, "-m", "skysift", *arguments, "--json"], env=environment)
     assert json.loads(printed)["map50"] >= 0.86
+
+
+def test_stream_takes_a_lone_image_whole_and_a_stack_image_by_image(detector, scene):
+    chip = scene[96:224, 32:192]
+    for lone in (chip, chip[..., 0], Image.fromarray(chip)):
+        assert [(found.origin.width, found.origin.height) for found in detector.stream(lone)] == [(160, 128)]
+    for stack in (np.stack([chip, chip]), np.stack([chip[..., 0]] * 2)):
+        assert [found.origin.width for found in detector.stream(stack)] == [160, 160]
+
+
+def test_arguments_in_other_libraries_forms_are_refused_with_the_right_form(detector, scene):
+    with pytest.raises(SkysiftError, match="from_gdal"):
+        detector.detect(scene, transform=(500_000, 0.3, 0, 5_000_000, 0, -0.3), crs="EPSG:32633")
+    with pytest.raises(SkysiftError, match="path of a vector file, not a Polygon"):
+        detector.detect(scene, zones=shapely.box(0, 0, 100, 100))
+    with pytest.raises(SkysiftError, match="a GPU's number"):
+        Detector(device="cuda")

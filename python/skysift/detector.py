@@ -16,7 +16,7 @@ from skysift.core.cores import usable_cores
 from skysift.core.detections import Detections
 from skysift.errors import InputError
 from skysift.imagery.scene import Source
-from skysift.pipeline.feed import feed, names_video
+from skysift.pipeline.feed import feed, is_one_source, names_video
 from skysift.pipeline.options import Options
 from skysift.pipeline.request import Request
 from skysift.pipeline.stream import Stream
@@ -103,12 +103,12 @@ class Detector:
         images is copied, and its result is given before the next is asked for.
 
         Args:
-            images: Images and videos, or one path. A pair of an image and an `Options` gives that image its own
+            images: Images and videos, or just one. A pair of an image and an `Options` gives that image its own
                 options, all but `score` and `nms`.
 
         The other arguments and the errors are those of `detect`. The images before a bad one get their results.
         """
-        images = [images] if isinstance(images, str | os.PathLike) else images
+        images = [images] if is_one_source(images) else images
         options = _combined(options, score, changes)
         return _raising(self.attempt(images, options, progress, is_live=not isinstance(images, Collection)))
 

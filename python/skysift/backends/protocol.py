@@ -25,6 +25,8 @@ class Settings:
     def __post_init__(self) -> None:
         if self.threads is not None and self.threads < 1:
             raise OptionError(f"threads must be at least 1, not {self.threads}")
+        if isinstance(self.device, str):
+            raise OptionError(f"device is a GPU's number, not {self.device!r}: `backend` chooses the CPU or a GPU")
         if self.device < 0:
             raise OptionError(f"device must be 0 or more, not {self.device}")
 

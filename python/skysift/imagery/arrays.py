@@ -139,6 +139,8 @@ def affine_georeference(transform: Sequence[float], crs: Any) -> Georeference:
         raise InputError(f"a georeference needs an affine transform and a coordinate system: {error}") from error
     if not np.isfinite([a, b, c, d, e, f]).all() or a * e == b * d:
         raise InputError(f"the transform {(a, b, c, d, e, f)} gives pixels no area; its order is a, b, c, d, e, f")
+    if c == e == 0 and b > 0 > f:
+        raise InputError(f"the transform {(a, b, c, d, e, f)} is in GDAL's order: give Affine.from_gdal(*transform)")
     return AffineGeoreference(wkt, (a, b, c, d, e, f))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import replace
@@ -11,6 +12,7 @@ import numpy as np
 
 from skysift.core.detections import Detections
 from skysift.core.scale import Scale
+from skysift.imagery.arrays import MAX_UNNAMED_BANDS
 from skysift.imagery.images import is_url
 from skysift.imagery.scene import Source
 from skysift.imagery.video import Frame, Video, is_video
@@ -50,6 +52,14 @@ def feed(sources: Iterable[Source], request: Request, resolve: Callable[[Options
             yield ImageTask(source.copy() if is_live and isinstance(source, np.ndarray) else source, own)
         if is_live:
             yield None
+
+
+def is_one_source(given: object) -> bool:
+    """Whether that is one image or video, and not several. An image's array, bytes and file can be iterated too."""
+    if (shape := getattr(given, "shape", None)) is not None:
+        return len(shape) == 2 or (len(shape) == 3 and shape[2] <= MAX_UNNAMED_BANDS)
+    is_file = isinstance(given, str | os.PathLike | bytes | bytearray | io.IOBase)
+    return is_file or not (isinstance(given, Iterable) or hasattr(given, "__getitem__"))
 
 
 def names_video(source: Source) -> bool:

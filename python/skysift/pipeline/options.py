@@ -68,3 +68,5 @@ class Options:
             from skysift.analysis.zones import Zones  # slow to load
 
             object.__setattr__(self, "zones", Zones.read(self.zones))
+        if self.zones is not None and not hasattr(self.zones, "on"):
+            raise OptionError(f"zones must be the path of a vector file, not a {type(self.zones).__name__}")
