@@ -108,9 +108,9 @@ class Detector:
 
         The other arguments and the errors are those of `detect`. The images before a bad one get their results.
         """
-        images = [images] if is_one_source(images) else images
+        sources: Any = [images] if is_one_source(images) else images
         options = _combined(options, score, changes)
-        return _raising(self.attempt(images, options, progress, is_live=not isinstance(images, Collection)))
+        return _raising(self.attempt(sources, options, progress, is_live=not isinstance(sources, Collection)))
 
     def track(
         self,

@@ -69,8 +69,8 @@ def labelme_text(
     """Polygons, the one shape that every version of labelme and X-AnyLabeling edits. `columns` are more fields."""
     fields = {"label": list(names), "points": corners.round(3).tolist()}
     fields |= {name: column.tolist() for name, column in columns.items()}
-    common = {"shape_type": "polygon", "group_id": None, "description": "", "flags": {}}
-    document = {
+    common: dict[str, Any] = {"shape_type": "polygon", "group_id": None, "description": "", "flags": {}}
+    document: dict[str, Any] = {
         "version": LABELME_VERSION,
         "flags": {},
         "shapes": [dict(zip(fields, row, strict=True)) | common for row in zip(*fields.values(), strict=True)],
