@@ -80,7 +80,7 @@ def _input_moments(
     tapped.CopyFrom(model)
     tapped.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     session = onnxruntime.InferenceSession(tapped.SerializeToString(), providers=["CPUExecutionProvider"])
-    moments = [np.zeros((), np.float32)] * len(convolutions)
+    moments: list[np.ndarray] = [np.zeros((), np.float32)] * len(convolutions)
     for crop in crops:
         maps = dict(zip(names, session.run(names, {onnx_model.INPUT: crop[None]}), strict=True))
         for index, (node, shape) in enumerate(zip(convolutions, shapes, strict=True)):
