@@ -19,8 +19,8 @@ from skysift.export.checked import Exporter
 from skysift.training.loop import Job, Training
 from skysift.training.presets import PRESETS, SECOND_PAPERS_RECIPE, Preset
 from skysift.training.process import tune_process
-from skysift.training.state import STATE_FILE
 from skysift.training.processes import ProcessGroup
+from skysift.training.state import STATE_FILE
 from skysift.zoo import catalog
 
 FINAL, UAV = PRESETS["yolov3-aux-cbam-asff"], PRESETS["yolov3-uav"]
@@ -49,7 +49,9 @@ TIMED_IMAGES = 20
 def train(preset: Preset, data: Dataset, run: Path, steps: int, threads: int | None) -> None:
     if not (run / catalog.FLOAT_FILE).exists():
         seed = int(run.name.endswith(SECOND_SEED))
-        Training(Job([data], preset, run, steps=steps, seed=seed, resume=(run / STATE_FILE).exists()), ProcessGroup(None)).run()
+        Training(
+            Job([data], preset, run, steps=steps, seed=seed, resume=(run / STATE_FILE).exists()), ProcessGroup(None)
+        ).run()
         Exporter(run, threads).write_float(run / catalog.FLOAT_FILE)
 
 

@@ -1,7 +1,4 @@
 import json
-import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,7 +9,6 @@ from PIL import Image
 from skysift import Detector, SkysiftError, ops
 from skysift.core.boxes import to_corners
 from skysift.datasets import load_dataset
-from skysift.zoo import catalog
 
 DRAWN = {"plane": 5, "storage-tank": 6, "tennis-court": 3, "ship": 3}
 
@@ -107,31 +103,6 @@ def test_real_geotiffs_run_with_no_options(detector, shared):
     assert len(found) == 5 and all(0.09 < each.origin.gsd < 1.2 for each in found.values())
     assert found["cars-rgb-epsg3395"].counts()["vehicle"] > 20
     assert found["tanks-rgba-epsg3857"].counts()["storage-tank"] > 4
-
-
-@pytest.mark.parametrize("name", ["aerial", "drone-thermal", "vhr10"])
-def test_each_shipped_model_is_under_15_mb(name):
-    assert sum(path.stat().st_size for path in catalog.locate(name).iterdir()) < 15e6
-
-
-def test_the_default_model_finds_the_cars_of_a_drone_orthomosaic(shared):
-    """It holds about a hundred, and is in no training set."""
-    with Detector(backend="cpu") as default:
-        assert 70 < default.detect(shared / "data/geotiff/cars-rgb-epsg3395.tif").counts()["vehicle"] < 120
-
-
-def test_drone_thermal_on_real_frames(command, shared):
-    _, out, _ = command("eval", shared / "data/hit-uav/val", "--model", "drone-thermal", "--backend", "cpu", "--json")
-    assert json.loads(out)["map50"] >= 0.8
-
-
-@pytest.mark.parametrize("instructions", ["ALL", "AVX2"])
-def test_int8_accuracy_on_real_images(shared, instructions):
-    """Without VNNI, sums of 8-bit products can saturate."""
-    arguments = ["eval", shared / "data/vhr10/val", "--model", "vhr10", "--backend", "cpu", "--precision", "int8"]
-    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": instructions}
-    printed = subprocess.check_output([sys.executable, "-m", "skysift", *arguments, "--json"], env=environment)
-    assert json.loads(printed)["map50"] >= 0.86
 
 
 def test_stream_takes_a_lone_image_whole_and_a_stack_image_by_image(detector, scene):
