@@ -55,7 +55,7 @@ RECIPE = Recipe(
         ("bridge", 0.8),
         ("ground-track-field", 0.45),
         ("baseball-diamond", 0.7),
-        ("plane", 1.2),
+        ("plane", 1.8),
         ("vehicle", 1.5),
     ),
 )
@@ -72,7 +72,7 @@ class Round(NamedTuple):
     is_trial: bool
 
 
-ROUNDS = (Round(4000, 4e-3, True), Round(7000, 3.5e-3, True), Round(11500, 3e-3, False))
+ROUNDS = (Round(4000, 4e-3, True), Round(7000, 3.5e-3, True), Round(12500, 3e-3, False))
 
 
 def first_weights(folder: Path) -> Path:

@@ -43,7 +43,7 @@ CORPUS = {
     "ships-hrsc": (_use(2.2, 0.5, ("vehicle", "storage-tank")), ()),
     "ships-masati": (_use(1.1, 0.5, WATERSIDE, slack=1.35), ()),
     "ships-chips": (_use(1.1, 0.2, ("vehicle", *WATERSIDE), slack=1.15), ()),
-    "planes-airbus": (_use(1.3, 0.8, ("vehicle", "storage-tank"), slack=1.1), (2.0,)),
+    "planes-airbus": (_use(0.7, 0.8, ("vehicle", "storage-tank"), slack=1.1), (2.0,)),
     "tanks-airbus": (_use(1.3, 1.5, ("ship", "bridge", "harbor", "tennis-court", *FIELDS)), ()),
     "courts": (_use(1.1, 0.4, ("vehicle", *FIELDS), slack=1.05), (1.0, 2.0)),
     "courts-dota": (_use(0.5, 0.6, ("vehicle", "ship", "bridge", "harbor", *FIELDS)), (0.8, 1.2)),

@@ -90,6 +90,8 @@ def train(
     elif validation is None:
         counted = int((~training.validation.objects.difficult).sum())
         say(f"holding out {counted} objects, from {len(training.validation.scenes)} scenes, to measure on")
+    if validation is None and len(data) == 1 and datasets[0].split:
+        say(f"to measure on the set's own validation split, if it has one, add --val {data[0]}")
     history, reported = training.progress.history, len(training.progress.history)
     with progress_bar("training") as show:
 

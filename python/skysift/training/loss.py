@@ -16,6 +16,7 @@ BOX_WEIGHT = 2.0
 CODE_WEIGHT = 0.25
 """IoU says little about a near-square box's angle, and nothing while boxes are apart; the code term does."""
 USUAL_ROUNDNESS = 1.2
+OBLONG_LOG_ASPECT = 0.3
 DISTILLATION_WEIGHT = 10.0
 AXIS_WEIGHT, AXIS_MARGIN = 0.3, 0.03
 """An axial object's box is only a little longer than wide, so a term of its own teaches which way. The margin is in
@@ -59,8 +60,11 @@ def _nearest_fitting_codes(codes: Tensor, labels: Tensor, slack: Tensor, cells: 
     w_error, h_error = torch.log(labels[:, 2:4] / torch.where(slack[:, None] > 1, nearest, usual)).split(1, 1)
     label_axis = torch.cat([torch.cos(2 * labels[:, 4:]), torch.sin(2 * labels[:, 4:])], 1)
     size, long_axis = codes[:, 2:3] + (w_error + h_error) / 2, codes[:, 3:5] + (w_error - h_error) * label_axis
-    corrected = torch.cat([codes[:, :2], size, long_axis, codes[:, 5:]], 1)
-    return torch.cat([corrected[:, :5], encode(decode(corrected, cells), cells)[:, 5:]], 1)
+    # Only a clearly oblong box says which way its sides run. A squarish one would hold on to any angle that it has.
+    x, y = F.normalize(long_axis).split(1, 1)
+    oblong = (long_axis.norm(dim=1, keepdim=True) / OBLONG_LOG_ASPECT - 1).clamp(0, 1)
+    sides = torch.lerp(codes[:, 5:], torch.cat([x * x - y * y, 2 * x * y], 1), oblong)
+    return torch.cat([codes[:, :2], size, long_axis, sides], 1)
 
 
 def detection_loss(
@@ -77,9 +81,9 @@ def detection_loss(
     nearest_codes = _nearest_fitting_codes(codes, wanted, slack, positive.cells)
     wanted_codes = torch.where(slack[:, None] > 0, nearest_codes, encode(wanted, positive.cells))
     box = (codes - wanted_codes).square().mean(1) if box_loss == "squared" else overlap_loss(labelled, wanted, box_loss)
-    code = F.smooth_l1_loss(codes, wanted_codes, reduction="none", beta=0.2)[:, 2:].sum(1)
+    code = F.smooth_l1_loss(codes, wanted_codes, reduction="none", beta=0.2)[:, 2:]
     along_axis = (codes[:, 3:5] * F.normalize(wanted_codes[:, 3:5])).sum(1)
-    axis = F.softplus(-along_axis / AXIS_MARGIN) * batch.is_axial[positive.objects]
+    axis = (F.softplus(-along_axis / AXIS_MARGIN) + 2 * code[:, 3:].sum(1)) * batch.is_axial[positive.objects]
 
     targets, weights = torch.zeros_like(logits), taught_cells(batch.ignored, strides)
     targets[positive.rows, class_ids] = positive.quality
@@ -87,5 +91,5 @@ def detection_loss(
     return {
         "class": F.binary_cross_entropy_with_logits(logits, targets, weights, reduction="sum") / total,
         box_loss: BOX_WEIGHT * (box * positive.quality).sum() / total,
-        "code": ((CODE_WEIGHT * code + AXIS_WEIGHT * axis) * positive.quality).sum() / total,
+        "code": ((CODE_WEIGHT * code.sum(1) + AXIS_WEIGHT * axis) * positive.quality).sum() / total,
     }
