@@ -95,7 +95,7 @@ def test_one_anchor_answers_for_an_object_and_ignored_ground_is_not_taught():
     heads = [torch.full((2, 64 // s, 64 // s, 3, 6), -3.0, requires_grad=True) for s in (8, 16, 32)]
     ignored = torch.zeros(2, 8, 8, 1, dtype=torch.bool)
     ignored[0, :4] = True
-    objects = torch.tensor([[40.0, 20, 60, 44, 0]]), torch.tensor([0]), torch.tensor([1])
+    objects = torch.tensor([[40.0, 20, 60, 44, 0]]), *torch.zeros(2, 1), torch.tensor([0]), torch.tensor([1])
     sum(
         anchor_loss.anchor_loss(heads, Batch(torch.zeros(2, 64, 64, 3), ignored, *objects), config, "giou").values()
     ).backward()

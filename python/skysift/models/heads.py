@@ -19,9 +19,9 @@ OBJECTNESS = 4
 """Its channel for each anchor. t_x, t_y, t_w and t_h come before it; the angle's bins and then the classes follow."""
 ANGLE_BINS = 18
 """Over a half turn."""
-MIN_AGREEMENT = 0.3
-"""Where the bins' mean direction is shorter than this, it is noise. It is then not brought to full length, which would
-multiply any rounding error, and the box becomes squarer instead."""
+MAX_GAIN = 4.0
+"""The most that the bins' mean direction is lengthened by. Where it is very short it is noise, and bringing it to the
+box's aspect would multiply any rounding error, so the box becomes squarer instead."""
 SCORE_RANGE = (1e-4, 0.999)
 """Keeps a score's logit finite in float16."""
 
@@ -89,7 +89,7 @@ class AnchorHead(Head):
             # Means on the circle have no wrap-around, and that of 4a is the same for a square's two peaks.
             chances = raw[..., OBJECTNESS + 1 : self.fields].softmax(-1)
             cos2, sin2, cos4, sin4 = ((chances * wave).sum(-1, keepdim=True) for wave in self.harmonics)
-            length = log_aspect / (cos2 * cos2 + sin2 * sin2).clamp(min=MIN_AGREEMENT**2).sqrt()
+            length = (log_aspect / (cos2 * cos2 + sin2 * sin2 + 1e-4).sqrt()).clamp(-MAX_GAIN, MAX_GAIN)
             direction = [length * cos2, length * sin2, cos4, sin4]
         else:
             zero = log_aspect * 0

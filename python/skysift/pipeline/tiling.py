@@ -74,7 +74,7 @@ def fit(width: int, height: int, largest: int, overlap: int, step: int = SIZE_MU
 
 def usual_side(pixels: float) -> int:
     """The next of a few sides. Each new shape costs a back end time and memory, and images come in all sizes."""
-    return round_up(pixels, 64 if pixels <= 128 else 128 if pixels <= 1280 else 256)
+    return round_up(pixels, SIZE_MULTIPLE if pixels <= 128 else 128 if pixels <= 1280 else 256)
 
 
 def _divide(length: int, largest: int, overlap: int) -> tuple[int, float]:

@@ -14,6 +14,8 @@ SAME_OBJECT_IOU = 0.5
 """Boxes that overlap this much are one object, whatever their classes."""
 EDGE_PX = 2.0
 """A box that comes this close to the frame's edge may be cut by it."""
+MIN_SIDE_PX = 0.01
+"""A thinner box is a line, and a running mean of its width can round to 0."""
 _SAMPLES = np.array([(along, across) for along in (-0.6, -0.2, 0.2, 0.6) for across in (-0.35, 0.35)])
 """Where a box's colour is read, in half lengths and half widths from its centre."""
 
@@ -39,7 +41,7 @@ class Observations:
     def of(cls, found: Detections, thresholds: Floats, pixels: Image) -> Observations:
         is_strong = found.scores >= thresholds[found.class_ids]
         kept = ops.nms(found.boxes, found.scores + is_strong, np.zeros(len(found), int), SAME_OBJECT_IOU, "iou")
-        kept = kept[found.boxes[kept, 2:4].min(1) > 0]
+        kept = kept[found.boxes[kept, 2:4].min(1) > MIN_SIDE_PX]
         boxes = found.boxes[kept].astype(np.float64)
         tall = boxes[:, 3] > boxes[:, 2]
         boxes[tall] = boxes[tall][:, [0, 1, 3, 2, 4]] + (0, 0, 0, 0, np.pi / 2)
