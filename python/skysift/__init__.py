@@ -6,5 +6,5 @@ from skysift.detector import Detector
 from skysift.errors import SkysiftError
 from skysift.pipeline.options import Options
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Detections", "Detector", "Options", "SkysiftError", "ops"]
