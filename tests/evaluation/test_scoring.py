@@ -269,7 +269,7 @@ def test_the_network_sees_the_pixels_that_detection_gives_it(tmp_path, recorder,
 def test_only_the_labelled_region_is_searched(tmp_path, recorder):
     Image.fromarray(np.random.default_rng(0).integers(1, 255, (128, 4096, 3), np.uint8)).save(tmp_path / "a.bmp")
     scene, recorder.tiles = replace(LabelledImage.of(tmp_path / "a.bmp", []), region=shapely.box(0, 0, 64, 64)), []
-    detect_all(Detector(backend=recorder), Dataset(tmp_path, [scene]), zoom=1)
+    detect_all(Detector(backend=recorder), Dataset(tmp_path, [scene]), zoom=1, tile=512)
     assert 0 < sum(tile.shape[1] for tile in recorder.tiles) < 1024
 
 

@@ -2,9 +2,11 @@
 
 import io
 import struct
+from contextlib import suppress
 
 import numpy as np
 import pytest
+import simplejpeg
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -59,6 +61,10 @@ def test_lost_pixels_are_an_error(share, fault):
         "cut and padded": bytes(50_000),
         "hole": data[end + 400 : -2] + data[-2:],
     }
+    if fault == "hole":  # JPEG has no checksum, and what is left can by chance be a valid stream of other pixels
+        with suppress(ValueError):
+            simplejpeg.decode_jpeg(data[:end] + rest[fault], strict=True)
+            return
     with pytest.raises(SkysiftError, match="damaged"):
         read_image(data[:end] + rest[fault])
 
