@@ -11,8 +11,9 @@ from aerial_data import CLASSES, Part, held_back
 from skysift import Detector
 from skysift.core.manifest import ClassProfile
 from skysift.datasets import Dataset
-from skysift.evaluation import Rules, evaluate
+from skysift.evaluation import Rules, detect_all, evaluate
 from skysift.evaluation.curves import Curve
+from skysift.evaluation.matching import FALSE
 from skysift.export.checked import Exporter
 from skysift.models.checkpoint import load_weights, save_weights
 from skysift.training.profiles import threshold
@@ -34,6 +35,9 @@ METRES = {  # the possible lengths, the possible widths, and the length of the c
 }
 MATCH_IOU = 0.3
 """Many labels are loose."""
+RARE_OBJECTS, RARE_SCORE = 50, 0.45
+"""A class with fewer held-back objects gets at least this score. It is rarer still in real imagery, so that most of
+its weak boxes are wrong there."""
 CALIBRATION_IMAGES = 6
 """From each set."""
 
@@ -63,7 +67,7 @@ def release(weights: Path, parts: list[Part], recipe: Recipe, folder: Path) -> N
 
 
 def measured_scores(detector: Detector, parts: list[Part]) -> list[float]:
-    """Each class's threshold, over all the images that have objects and label that class in full."""
+    """Each class's threshold, over all the images that label that class in full."""
     rows, counts = [], dict.fromkeys(CLASSES, 0)
     for part in parts:
         labelled = [name for name in CLASSES if name not in part.sampling.unlabelled]
@@ -72,8 +76,12 @@ def measured_scores(detector: Detector, parts: list[Part]) -> list[float]:
             names = np.array(scored.dataset.classes)[scored.results.class_ids]
             rows.append((names, scored.results.scores, scored.matches))
             counts |= {name: counts[name] + count for name, count in scored.counts.items()}
+        else:
+            found = detect_all(detector, part.dataset)
+            found = found.take(np.isin(np.array(CLASSES)[found.class_ids], labelled))
+            rows.append((np.array(CLASSES)[found.class_ids], found.scores, np.full(len(found.scores), FALSE)))
     names, scores, matches = map(np.concatenate, zip(*rows, strict=True))
     order = np.argsort(-scores, kind="stable")
     by_class = (order[names[order] == name] for name in CLASSES)
     curves = [Curve(scores[rows], matches[rows], counts[name]) for name, rows in zip(CLASSES, by_class, strict=True)]
-    return [threshold(curve) for curve in curves]
+    return [max(threshold(curve), RARE_SCORE * (curve.objects < RARE_OBJECTS)) for curve in curves]

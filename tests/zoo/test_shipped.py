@@ -19,7 +19,7 @@ def test_each_shipped_model_is_under_15_mb(name):
 @pytest.mark.parametrize("instructions", ["ALL", "AVX2"])
 @pytest.mark.parametrize(
     ("name", "data", "expected"),
-    [("aerial", "vhr10", 0.88), ("vhr10", "vhr10", 0.9), ("drone-thermal", "hit-uav", 0.827)],
+    [("aerial", "vhr10", 0.731), ("vhr10", "vhr10", 0.9), ("drone-thermal", "hit-uav", 0.827)],
 )
 def test_int8_accuracy_on_real_images(shared, tmp_path, name, data, expected, instructions):
     """Without VNNI, sums of 8-bit products can saturate."""

@@ -19,6 +19,8 @@ STANDARD_ERRORS = 3.0
 STEADY_METRES, STEADY_SCATTERS, STEADY_BOXES = 2.0, 6.5, 5
 """A plane or a ship takes long to travel its width. It is also moving if that many whole boxes shift by that many
 metres, and by that many times their scatter about the line. A box that jumps once reaches 6 times."""
+STEADY_WIDTHS = 0.15
+"""And by this many widths: as the camera drifts, a still object's box wanders smoothly by up to a tenth of its size."""
 WHOLE_SPAN_SHARE = 0.25
 """Boxes of the whole object are used alone if they cover this share of the time that all its boxes cover."""
 
@@ -68,6 +70,7 @@ def smooth(
     speeds = np.hypot(*lines.velocities.T)
     travels = speeds * lines.spans
     is_steady = by_whole & (travels * (gsd or 0) > STEADY_METRES) & (travels > STEADY_SCATTERS * lines.scatters)
+    is_steady &= travels > STEADY_WIDTHS * widths
     least = np.select([has_travelled | is_steady, by_whole], [CREEPING_WIDTHS, STILL_WIDTHS], PARTIAL_WIDTHS) * widths
     shifts = np.where(speeds > STANDARD_ERRORS * lines.errors, travels, 0)[:, None]
     centres = np.where(shifts > CREEPING_WIDTHS * widths[:, None], lines.positions, lines.means)
