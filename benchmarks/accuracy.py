@@ -21,6 +21,7 @@ from skysift.datasets.dataset import LabelledImage
 from skysift.evaluation.curves import Curve
 from skysift.evaluation.matching import FALSE
 from skysift.imagery.scene import read_image
+from skysift.training.sources import UPRIGHT_RADIANS
 
 MATCH_IOU, MIN_SCORE = 0.3, 0.02
 SETS = {
@@ -48,7 +49,7 @@ def matches(found: Detections, scene: LabelledImage) -> np.ndarray:
     """For each detection, best first, the best label that is still free, or FALSE."""
     extents = bounds(found.boxes).reshape(-1, 2, 2)
     enclosing = np.column_stack([extents.mean(1), np.ptp(extents, axis=1), np.zeros(len(found))])
-    is_upright = np.abs(scene.boxes[:, 4]) < 0.002
+    is_upright = np.abs(scene.boxes[:, 4]) < UPRIGHT_RADIANS
     overlaps = np.where(is_upright, ops.iou(enclosing, scene.boxes), ops.iou(found.boxes, scene.boxes))
     result = np.full(len(found), FALSE)
     for index, row in enumerate(overlaps):

@@ -13,6 +13,7 @@ from skysift.cli import options
 from skysift.cli.console import needing_extra, progress_bar, say
 from skysift.cli.data import ClassMap, LabelledZones, announce
 from skysift.errors import OptionError
+from skysift.pipeline.request import class_scores
 from skysift.zoo import catalog
 
 if TYPE_CHECKING:
@@ -121,9 +122,9 @@ def train(
 def _report_classes(evaluation: Evaluation, manifest: Manifest) -> None:
     from skysift.datasets import class_key
 
-    scores = {class_key(name): p.score for name, p in zip(manifest.classes, manifest.class_profiles(), strict=True)}
+    scores = dict(zip(map(class_key, manifest.classes), class_scores(manifest).tolist(), strict=True))
     for name, curve in evaluation.curves.items():
-        score = scores.get(class_key(name)) or manifest.score
+        score = scores.get(class_key(name), manifest.score)
         figures = ", ".join(f"{figure} {value:.2f}" for figure, value in curve.at(score).items())
         say(f"{name}: AP50 {evaluation.ap50[name]:.2f} on {curve.objects} objects; at a score of {score:g}, {figures}")
 

@@ -51,8 +51,7 @@ class Corpus:
         infers: bool = True,
     ) -> None:
         samplings = samplings or [Sampling()] * len(datasets)
-        self.class_count, self._recipe = len(classes), recipe
-        self.resolutions = recipe.resolutions
+        self.class_count, self.recipe = len(classes), recipe
         self._sets = sources_of(datasets, samplings, classes, store, recipe, infers)
         self.sources = [source for sources in self._sets for source in sources]
         self._lengths = {classes.index(name): sizes for name, *sizes in recipe.lengths if name in classes}
@@ -111,9 +110,9 @@ class Corpus:
         return Spot(source, _anywhere_in(source, rng), zoom)
 
     def _any_zoom(self, source: Source, rng: np.random.Generator) -> float:
-        gsd, resolutions = source.image.gsd, self.resolutions
+        gsd, resolutions = source.image.gsd, self.recipe.resolutions
         if gsd is None or resolutions is None:
-            return log_uniform(rng, *self._recipe.scales)
+            return log_uniform(rng, *self.recipe.scales)
         return gsd / log_uniform(rng, *resolutions)
 
 

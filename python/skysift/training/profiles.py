@@ -42,7 +42,7 @@ def with_sizes(manifest: Manifest, corpus: Corpus) -> Manifest:
 
     profiles = (measured(profile, class_ids == index) for index, profile in enumerate(manifest.class_profiles()))
     known = [source.image.gsd or 0.0 for source in corpus.sources]
-    gsd = (corpus.resolutions or (min(known), max(known))) if all(known) else None
+    gsd = (corpus.recipe.resolutions or (min(known), max(known))) if all(known) else None
     return replace(manifest, profiles=tuple(profiles), gsd=gsd)
 
 
